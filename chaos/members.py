@@ -117,7 +117,10 @@ class Member:
     def child(self, word: str) -> psutil.Process | None:
         """One that has this word in its command."""
         with suppress(psutil.Error):
-            return next((each for each in psutil.Process(self.pid).children() if word in each.cmdline()), None)
+            for each in psutil.Process(self.pid).children():
+                with suppress(psutil.Error):  # One that has just ended must not hide the others.
+                    if word in each.cmdline():
+                        return each
         return None
 
 
