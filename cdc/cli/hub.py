@@ -30,7 +30,7 @@ from cdc.mqtt.sessions import open_sessions
 from cdc.network.accepting import raise_file_limit
 from cdc.network.own_certificate import make_own_certificate
 from cdc.network.tls import ServerTls
-from cdc.support.garbage import collect_rarely
+from cdc.support.garbage import collect_rarely, share_one_heap
 from cdc.support.logs import configure_logs, log
 from cdc.support.stopping import when_asked_to_stop
 from cdc.support.urls import split_scheme, sqlite_path, with_password
@@ -67,6 +67,7 @@ def hub(data_dir: Path, store: str | None, log_level: str, **given: Any) -> None
     the file admin-password in the data directory. CDC_STORE_PASSWORD gives the password of a PostgreSQL store.
     Several hubs can share such a store if they have the same file secret-key, or the same CDC_SECRET_KEY.
     """
+    share_one_heap()
     configure_logs(log_level)
     location = store_location(store, "--store") if store is not None else None
     raise_file_limit()
