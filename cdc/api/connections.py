@@ -98,7 +98,12 @@ async def alter_connection(call: Call, params: AlterConnection) -> Result:
     if params.names_a_source:
         urls = params.urls(() if params.stands_alone else await connections.source_urls(name))
     record = await connections.alter(
-        name, new_name=params.new_streaming_connection_name, urls=urls, reading=reading, metadata=params.metadata
+        name,
+        new_name=params.new_streaming_connection_name,
+        urls=urls,
+        reading=reading,
+        metadata=params.metadata,
+        warnings=call.warnings,
     )
     return describe_connection(call.hub.registry, record)
 

@@ -5,7 +5,6 @@ import secrets
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +94,7 @@ class Connections:
         urls: list[str] | None,
         reading: Reading,
         metadata: dict[str, Any] | None,
+        warnings: list[str],
     ) -> ConnectionRecord:
         async with self._changing:
             record = self._registry.connection(name)
@@ -114,12 +114,14 @@ class Connections:
             record = replace(record, source=address, other_servers=tuple(others), reading=reading)
             if new_name and renamed:
                 self._check_free(new_name)
-                await self._delete(name, "renamed", [])
                 record = replace(
                     record, name=new_name, agent_dir=secrets.token_hex(8), spool_in_store=self._cluster.is_shared
                 )
             async with self._duties.held(record.name):
-                await self._save(record, urls, new=renamed)
+                if renamed:
+                    await self._delete(name, warnings, (record, self._seal(urls)))
+                else:
+                    await self._save(record, urls)
         await self._await_agent(record.name)
         return record
 
@@ -133,16 +135,27 @@ class Connections:
     async def delete(self, name: str, warnings: list[str]) -> None:
         self._registry.check_unfed(name, "it goes with that", "Use deleteInput.")
         async with self._changing:
-            await self._delete(name, "deleted", warnings)
+            await self._delete(name, warnings)
 
-    async def _delete(self, name: str, doing: str, warnings: list[str]) -> None:
-        registry = self._registry
+    async def _delete(
+        self, name: str, warnings: list[str], successor: tuple[ConnectionRecord, bytes] | None = None
+    ) -> None:
+        """A successor, with its sealed URLs, takes its place in the same commit."""
+        registry, doing = self._registry, "renamed" if successor else "deleted"
+
+        def delete(transaction: Transaction) -> None:
+            registry.delete_connection(transaction, name)
+            if successor:
+                registry.save_connection(transaction, *successor)
+
         # Also before its agent is stopped for nothing.
         registry.connection(name)
         self._check_unused(name, doing)
         async with self._duties.held(name), registry.lock:
             record = registry.connection(name)
             self._check_unused(name, doing)
+            if successor:
+                self._check_free(successor[0].name)
             # Opening the URL can fail, and must not keep the connection from being deleted.
             try:
                 urls = await self.source_urls(name) if record.agent_dir else None
@@ -150,7 +163,7 @@ class Connections:
                 urls = None
                 warnings.append(str(refusal))
             was_online = registry.presences[name].online
-            await registry.store.write(partial(registry.delete_connection, name=name))
+            await registry.store.write(delete)
             had_streams = any(stream.connection == name for stream in registry.deleted_streams.values())
             if had_streams and not urls and not was_online:
                 warnings.append(f"The agent is offline, and may not have cleaned up. Start it once more. {_LEFTOVERS}")
@@ -181,7 +194,7 @@ class Connections:
         return urls, addresses
 
     async def _save(self, record: ConnectionRecord, urls: list[str] | None = None, *, new: bool = False) -> None:
-        sealed_url = seal(self._data_dir, msgspec.json.encode(urls).decode()) if urls else None
+        sealed_url = self._seal(urls) if urls else None
 
         def save(transaction: Transaction) -> None:
             self._registry.save_connection(transaction, record, sealed_url)
@@ -190,6 +203,9 @@ class Connections:
             if new:
                 self._check_free(record.name)
             await self._registry.store.write(save)
+
+    def _seal(self, urls: list[str]) -> bytes:
+        return seal(self._data_dir, msgspec.json.encode(urls).decode())
 
     def _check_free(self, name: str) -> None:
         if name in self._registry.connections:

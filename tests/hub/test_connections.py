@@ -5,6 +5,9 @@ import json
 import psutil
 import pytest
 
+from cdc.hub import connections
+from cdc.model.errors import Unavailable
+from tests.api.served import ServedHub
 from tests.support import stores
 from tests.support.link import Link
 from tests.support.product import ApiError
@@ -117,6 +120,28 @@ def test_altered_connection_goes_on_where_it_was(pg, hub):
         assert act(hub, "alter", sourcePassword="rotated", sourcePort=link.port)["sourcePort"] == link.port
         pg.execute("INSERT INTO t VALUES (1)")
         assert stream.events(1)[0]["serverName"] == "shop"
+
+
+def test_renaming_that_breaks_off_loses_no_setting(lite, tmp_path, monkeypatch):
+    def break_off(*_):
+        raise Unavailable("The store has gone away.")
+
+    def kept():
+        listed = api("listStreamingConnections")["streamingConnections"]
+        urls = [served.run(served.hub.connections.source_urls(each["streamingConnectionName"])) for each in listed]
+        return [(each["streamingConnectionName"], each["metadata"]) for each in listed], urls
+
+    monkeypatch.setattr(connections, "AGENT_START_SECONDS", 0)
+    monkeypatch.setattr(connections.Connections, "_runnable", lambda self: [])
+    with ServedHub(tmp_path / "served") as served:
+        api, names = served.sign_in(), {"streamingConnectionName": "first", "newStreamingConnectionName": "shop"}
+        api("createStreamingConnection", streamingConnectionName="first", sourceUrl=lite.url, metadata={"site": 7})
+        with monkeypatch.context() as patch:
+            patch.setattr(served.hub.registry, "save_connection", break_off)
+            assert "gone away" in api.error("alterStreamingConnection", **names)[1]
+        assert kept() == ([("first", {"site": 7})], [[lite.url]])
+        api("alterStreamingConnection", **names)
+        assert kept() == ([("shop", {"site": 7})], [[lite.url]])
 
 
 def test_paused_connection_pauses_its_streams_and_keeps_their_own_pauses(lite, agent_for, hub):
