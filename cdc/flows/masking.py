@@ -73,6 +73,7 @@ class Secrets:
         if len(script) > MAX_SCRIPT:
             raise Refused(f"A script may have {MAX_SCRIPT:,} characters.", ErrorCode.LIMIT_EXCEEDED)
         self._script, self._variables = re.sub("\r\n?", "\n", script), variables
+        self._macros = macros
         self._statements, self._comments = _split(self._script)
         self.defined = {each.name for each in self._statements if each.sign == "def"}
         self._hidden = _secret_statements(self._statements, macros, variables, {}, 0)
@@ -135,35 +136,37 @@ class Secrets:
         return ScriptError(self.scrub(error.reason), error.line, error.column)
 
     def restored(self, earlier: "Secrets | None") -> str:
-        """The script with each mask replaced by what it stood for in an earlier one.
+        """The script with each mask replaced by what it stood for in an earlier one, where it must stay a secret.
 
         A definition is recognised by its name. A node must be unchanged, so that no password goes to another server.
         """
         known: dict[object, set[str]] = {}
         for key, literal in earlier._keyed(earlier._hidden) if earlier else ():
             known.setdefault(key, set()).add(literal[0])
+        # What made a statement secret can itself be behind a mask: a URL's password, or a `{{template}}`.
+        masks = {
+            literal: place
+            for place, each in enumerate(self._statements)
+            for literal in each.literals()
+            if literal[0] == f"'{MASK}'" or (each in self._hidden and MASK in literal[0])
+        }
         edits = []
-        for key, literal in self._keyed(self._hidden | self._masked_urls(earlier)):
-            if _text(literal[0]) == MASK:
-                if len(known.get(key, ())) != 1:
-                    line = self._script.count("\n", 0, literal.start()) + 1
-                    column = literal.start() - self._script.rfind("\n", 0, literal.start())
-                    raise _MaskGiven("This is the mask of a secret. Put the secret itself here.", line, column)
+        for key, literal in self._keyed(self._hidden | {self._statements[place] for place in masks.values()}):
+            if literal in masks:
+                if _text(literal[0]) != MASK or len(known.get(key, ())) != 1:
+                    is_secret = self._statements[masks[literal]] in self._hidden
+                    advice = "" if is_secret else f" If you mean asterisks, write <<<{MASK}>>>."
+                    raise _refusal(literal, f"This is the mask of a secret. Put the secret itself here again.{advice}")
                 edits.append((*literal.span(), next(iter(known[key]))))
-        return _edited(self._script, edits)
-
-    def _masked_urls(self, earlier: "Secrets | None") -> set[_Statement]:
-        """Statements that were secret by the password in a URL, which their masks no longer show."""
-        names = {
-            (each.sign, each.name)
-            for each in (earlier._hidden if earlier else ())
-            if any(_URL_PASSWORD.search(literal[0]) for literal in each.literals())
-        }
-        return {
-            each
-            for each in self._statements
-            if (each.sign, each.name) in names and {_text(literal[0]) for literal in each.literals()} == {MASK}
-        }
+        script = _edited(self._script, edits)
+        if earlier and masks:
+            kept = {name: value for name, value in earlier._variables.items() if self._variables.get(name) == MASK}
+            whole = Secrets(script, self._macros, {**self._variables, **kept})
+            for literal, place in masks.items():
+                if whole._statements[place] not in whole._hidden:
+                    reason = "This is the mask of a secret that the new script would show. Give a value again."
+                    raise _refusal(literal, reason)
+        return script
 
     def _keyed(self, hidden: set[_Statement]) -> Iterator[tuple[object, re.Match[str]]]:
         nodes: dict[_Statement, list[str]] = {}
@@ -175,6 +178,11 @@ class Secrets:
                 literals = each.literals()
                 place = (each.sign, each.name, len(literals), *(nodes[each.node] if each.node else ()))
                 yield from (((place, index), literal) for index, literal in enumerate(literals))
+
+
+def _refusal(mask: re.Match[str], reason: str) -> _MaskGiven:
+    script, start = mask.string, mask.start()
+    return _MaskGiven(reason, script.count("\n", 0, start) + 1, start - script.rfind("\n", 0, start))
 
 
 def _split(script: str) -> tuple[list[_Statement], list[re.Match[str]]]:

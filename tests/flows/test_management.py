@@ -146,6 +146,15 @@ def test_a_kept_secret_cannot_become_a_variable_that_is_shown(hub):
     assert described(hub, "kept")["variables"] == {"word": "open"}
 
 
+def test_a_mask_is_not_stored_in_place_of_what_is_no_longer_secret(hub):
+    hub.call("createFlow", flowName="kept", dfs=f"def word = '{SECRET}' def password = word {IDLE}")
+    edited = described(hub, "kept")["dfs"].replace("def password", "def other")
+    with pytest.raises(ApiError, match=r"Line 1, column 12: .* would show"):
+        hub.call("alterFlow", flowName="kept", dfs=edited)
+    with pytest.raises(ApiError, match="mask of a secret"):
+        hub.call("createFlow", flowName="copy", dfs=edited)
+
+
 @pytest.mark.slow
 def test_the_commands_manage_a_flow(hub, tmp_path):
     file = tmp_path / "f.dfs"

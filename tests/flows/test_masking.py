@@ -134,3 +134,36 @@ def test_a_url_that_is_secret_only_by_its_password_survives_being_sent_back(scri
     earlier = Secrets(script)
     assert "hunter2" not in earlier.shown_script()
     assert Secrets(earlier.shown_script()).restored(earlier) == script
+
+
+@pytest.mark.parametrize(
+    "script", [f"def a = 'hunter2' {READ}.pass('x{{{{a}}}}')", "def a = 'hunter2' def address = 'http://u:{{a}}@h'"]
+)
+def test_a_definition_that_only_a_masked_template_uses_survives_being_sent_back(script):
+    earlier = Secrets(script)
+    assert Secrets(earlier.shown_script()).restored(earlier) == script
+
+
+def test_a_definition_that_is_secret_by_its_variable_survives_being_sent_back():
+    earlier = Secrets("def address = 'http://h'", variables={"address": "http://u:hunter2@h"})
+    shown = Secrets(earlier.shown_script(), variables=earlier.shown_variables())
+    assert shown.restored(earlier) == "def address = 'http://h'"
+
+
+@pytest.mark.parametrize(
+    ("edited", "words"),
+    [
+        (f"def word = '{MASK}' {READ}.user(word)", "would show"),
+        (f"def other = '{MASK}' {READ}", "If you mean asterisks"),
+        (f"def word = '{MASK}x' {READ}.pass(word)", "Put the secret itself"),
+    ],
+)
+def test_a_mask_that_cannot_stay_a_secret_is_refused_at_its_place(edited, words):
+    with pytest.raises(ScriptError, match=words) as raised:
+        Secrets(edited).restored(Secrets(f"def word = '{SECRET}' {READ}.pass(word)"))
+    assert (raised.value.line, raised.value.column) == (1, edited.index("'") + 1)
+
+
+def test_asterisks_can_be_meant():
+    script = f"|debug() |set().fields('f').field_values(<<<{MASK}>>>)"
+    assert compile_flow(Secrets(script).restored(None)).nodes[1].values["field_values"] == [MASK]
