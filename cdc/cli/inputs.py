@@ -5,9 +5,9 @@ from typing import IO, Any
 import click
 
 from cdc.cli.client import signed_in
-from cdc.cli.definitions import read_definition
 from cdc.cli.options import hub_option, json_option, option
 from cdc.cli.output import print_json, print_listing, printable
+from cdc.cli.params import read_params
 from cdc.model.errors import ErrorCode, Refused
 
 _name = click.argument("name")
@@ -34,8 +34,8 @@ def inputs() -> None:
 @json_option
 @hub_option
 def create(file: IO[bytes], as_json: bool, hub_url: str) -> None:
-    """Create the input that FILE defines, with the parameters of createInput as JSON."""
-    _act(hub_url, "createInput", read_definition(file), as_json)
+    """Create an input. FILE has the params of createInput as JSON, and - is standard input."""
+    _act(hub_url, "createInput", read_params(file), as_json)
 
 
 @inputs.command()
@@ -44,7 +44,7 @@ def create(file: IO[bytes], as_json: bool, hub_url: str) -> None:
 @hub_option
 def alter(file: IO[bytes], as_json: bool, hub_url: str) -> None:
     """Change what FILE gives, in the input that it names."""
-    _act(hub_url, "alterInput", read_definition(file), as_json)
+    _act(hub_url, "alterInput", read_params(file), as_json)
 
 
 @inputs.command("list")

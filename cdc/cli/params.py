@@ -1,17 +1,19 @@
 """An action's params, from a file."""
 
-from typing import BinaryIO
+from typing import IO, Any
 
 import click
 import msgspec
 
 
-def read_params(file: BinaryIO) -> dict[str, msgspec.Raw]:
+def read_params(file: IO[bytes], value_type: Any = msgspec.Raw) -> dict[str, Any]:
+    """The file holds them, or a whole request. By default values stay raw text, so that no number is rounded."""
+    decode = msgspec.json.Decoder(dict[str, value_type]).decode
     try:
-        # As raw text, so that no number is rounded on the way.
-        params = msgspec.json.decode(file.read().decode("utf-8-sig"), type=dict[str, msgspec.Raw])
+        text = file.read().decode("utf-8-sig")
+        params: dict[str, Any] = decode(msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get("params", text))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise click.BadParameter(f"it must hold a JSON object in UTF-8: {error}", param_hint="FILE") from None
-    if "action" in params and "params" in params:
-        raise click.BadParameter('it holds a whole request. Keep only the object in "params".', param_hint="FILE")
+        raise click.BadParameter(
+            f"it must hold the params as a JSON object in UTF-8: {error}", param_hint="FILE"
+        ) from None
     return params

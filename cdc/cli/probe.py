@@ -8,9 +8,9 @@ import click
 import msgspec
 
 from cdc.api.inputs import CreateInput
-from cdc.cli.definitions import read_definition
 from cdc.cli.options import json_option, option
 from cdc.cli.output import print_json, print_table, printable
+from cdc.cli.params import read_params
 from cdc.hub.inputs.connecting import connected, in_time
 from cdc.hub.inputs.definition import Definition, define
 from cdc.hub.inputs.options import split_settings
@@ -50,7 +50,7 @@ def _params_of(target: str) -> dict[str, Any]:
     scheme, is_url, _ = target.partition("://")
     if not is_url:
         with click.File("rb").convert(target, None, None) as file:
-            return read_definition(file)
+            return read_params(file, Any)
     if scheme.lower() not in _SERVICES:
         raise click.UsageError("A URL begins with opc.tcp://, http:// or https://. For other devices, give a FILE.")
     service, setting = _SERVICES[scheme.lower()]
