@@ -18,7 +18,7 @@ from cdc.flows.runtime.records import FlowRecord, FlowSettings, FlowStatus, Node
 from cdc.flows.runtime.running import Plant, Running
 from cdc.flows.runtime.saved import Catalogue, Counts, add_flow, delete_flow, save_flow, save_progress
 from cdc.flows.runtime.workers import Workers
-from cdc.flows.runtime.writing import Writer, find_table, open_table
+from cdc.flows.runtime.writing import Writer, open_table
 from cdc.hub.core import Hub
 from cdc.hub.own_files import refuse_own_data, warn_of_local_file
 from cdc.hub.sealing import seal, unseal
@@ -212,7 +212,7 @@ class Flows:
             table_ids[node.id] = table_ids.get(node.id) or self._source_table(node)
         for node in record.outline.having("writes"):
             if node.id not in table_ids:
-                is_new = not find_table(hub, node.table)
+                is_new = not hub.tables.named(node.table)
                 table_ids[node.id] = (await open_table(hub, node.table)).id
                 warnings += [f'The table "{node.table}" was created.'] if is_new else []
         return table_ids

@@ -41,15 +41,11 @@ class Vetted(NamedTuple):
     """The node and the reason, for each output that became an error."""
 
 
-def find_table(hub: Hub, name: str) -> IntegrationTable | None:
-    return next((table for table in hub.store.tables.values() if table.name.lower() == name.lower()), None)
-
-
 async def open_table(hub: Hub, name: str) -> IntegrationTable:
     """One that flows can write to. It is created if need be."""
-    if not (table := find_table(hub, name)):
+    if not (table := hub.tables.named(name)):
         async with hub.tables.lock:
-            table = find_table(hub, name) or await hub.store.write(partial(hub.tables.create, name=name))
+            table = hub.tables.named(name) or await hub.store.write(partial(hub.tables.create, name=name))
     check_writable(hub, table)
     return table
 
