@@ -57,12 +57,16 @@ class Oversight:
         return {name: found.get(name, states[name]) for name in names}
 
     def needed_from(self, table_id: int) -> Need | None:
-        needs = []
+        table, behind = self._hub.store.tables.get(table_id), []
         for name in self._answered_here():
             position = self._running[name].position if name in self._running else self._catalogue.positions[name]
+            if table and position < table.last_arrival:
+                behind.append((position, name))
+        # Working out a flow's tables can go through all topics, so it is done for as few as possible.
+        for position, name in sorted(behind):
             if table_id in Sources(self._hub, self._catalogue.records[name]).unread(position):
-                needs.append((position + 1, f'flow "{name}"'))
-        return min(needs, default=None)
+                return position + 1, f'flow "{name}"'
+        return None
 
     async def purging(self, table: object, last_id: int) -> None:
         """No flow loses rows that it needs."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from operator import itemgetter
 
@@ -28,6 +28,8 @@ from cdc.store.views import read_shapes
 from cdc.support.crash_points import crash_point
 
 MAX_STREAMS = 10_000
+STREAMS_PER_COMMIT = 50
+"""Each commit goes through the names of all tables, and other writes wait for it."""
 KEPT_WARNINGS = 20
 CATCH_UP_SECONDS = 30
 ROWS_PER_TURN = 100
@@ -85,10 +87,9 @@ class Feeder(Books):
 
     async def store(self, haul: Haul) -> Progress:
         """Raises `Outdated` if the haul does not follow what the store has."""
+        await self._create_missing([run.origin for run in haul.runs if run.origin])
         runs: dict[str, Run] = {}
         for run in haul.runs:
-            if run.origin and run.identity not in self._registry.streams:
-                await self._create(run.origin)
             # Only an agent's stream starts anew, and its sequences keep it from storing an event twice.
             if earlier := runs.pop(run.identity, None):
                 await self._commit(Haul(runs=[earlier]))
@@ -156,28 +157,45 @@ class Feeder(Books):
 
         return replace(run, after=await registry.store.write(skip))
 
-    async def _create(self, origin: Origin) -> None:
-        registry, name = self._registry, origin.connection
+    def _is_missing(self, origin: Origin) -> bool:
+        return origin.identity not in self._registry.streams and not self.is_deleted(origin.identity)
+
+    async def _create_missing(self, origins: list[Origin]) -> None:
+        by_connection: dict[str, list[Origin]] = {}
+        for origin in filter(self._is_missing, origins):
+            by_connection.setdefault(origin.connection, []).append(origin)
+        for own in by_connection.values():
+            for first in range(0, len(own), STREAMS_PER_COMMIT):
+                together = own[first : first + STREAMS_PER_COMMIT]
+                with suppress(Refused):
+                    await self._create(together)
+                # If the hub cannot take them all, trying each alone names the one at fault.
+                for origin in filter(self._is_missing, together):
+                    with _halting(origin):
+                        await self._create([origin])
+
+    async def _create(self, origins: list[Origin]) -> None:
+        """All or none, of one connection."""
+        registry, name = self._registry, origins[0].connection
         async with registry.lock:
-            if self.is_deleted(origin.identity) or origin.identity in registry.streams:
+            _Named.parse({"streamingConnectionName": name})
+            definitions: dict[str, StreamDefinition] = {}
+            for origin in filter(self._is_missing, origins):
+                definitions.setdefault(origin.identity, StreamDefinition.parse(origin.definition))
+            if not definitions:
                 return
-            with _halting(origin):
-                _Named.parse({"streamingConnectionName": name})
-                definitions = {origin.identity: StreamDefinition.parse(origin.definition)}
-                if name not in registry.connections:
-                    record = ConnectionRecord(name, origin.source, input=self.name)
-                    await registry.store.write(partial(registry.save_connection, record=record))
-                connection = registry.connections[name]
-                if not self._is_own(connection):
-                    raise Refused(
-                        f'The hub has another connection "{name}". Delete it, or for Debezium\'s topics give the '
-                        "input a streamingConnectionName."
-                    )
-                if len(registry.streams_of(name)) >= MAX_STREAMS:
-                    raise Refused(f"An input makes at most {MAX_STREAMS:,} streams of one connection.")
-                await registry.store.write(
-                    partial(registry.add_streams, connection=connection, definitions=definitions)
+            if name not in registry.connections:
+                record = ConnectionRecord(name, origins[0].source, input=self.name)
+                await registry.store.write(partial(registry.save_connection, record=record))
+            connection = registry.connections[name]
+            if not self._is_own(connection):
+                raise Refused(
+                    f'The hub has another connection "{name}". Delete it, or for Debezium\'s topics give the '
+                    "input a streamingConnectionName."
                 )
+            if len(registry.streams_of(name)) + len(definitions) > MAX_STREAMS:
+                raise Refused(f"An input makes at most {MAX_STREAMS:,} streams of one connection.")
+            await registry.store.write(partial(registry.add_streams, connection=connection, definitions=definitions))
 
 
 def provide_fields(

@@ -208,7 +208,9 @@ class Crew:
             names.setdefault(record.address, set()).add(record.session_name)
         for address, siblings in by_address.items():
             for bridge in siblings:
-                bridge.forwarding.not_from = names[address] | set(bridge.record.settings.peer_client_ids)
+                # Most share one set, as this runs whenever a bridge starts.
+                peers = bridge.record.settings.peer_client_ids
+                bridge.forwarding.not_from = names[address].union(peers) if peers else names[address]
                 bridge.forwarding.note_sent = partial(_expect_echoes, bridge, siblings)
 
 
