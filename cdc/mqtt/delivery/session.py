@@ -12,7 +12,6 @@ import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ from cdc.mqtt.delivery.cursors import Cursor, Sources
 from cdc.mqtt.delivery.groups import Group, Groups
 from cdc.mqtt.delivery.reads import RETAINED_COPY
 from cdc.mqtt.delivery.records import MAIN, Progress, Record, SessionKind, Will
-from cdc.mqtt.delivery.retained import RetainedFeed
+from cdc.mqtt.delivery.retained import RetainedFeeds
 from cdc.mqtt.delivery.roaming import RoamingGroups
 from cdc.mqtt.delivery.saver import Saver
 from cdc.mqtt.delivery.shares import Share
@@ -45,15 +44,12 @@ from cdc.mqtt.delivery.timing import Pace, has_expired
 from cdc.mqtt.delivery.window import Delivery, Flight, Window
 from cdc.store.messages import BATCH_ROWS
 from cdc.store.mqtt_sessions import StoredSession
-from cdc.store.retained import filters_with_retained
 from cdc.support.logs import log
 
 MAX_SUBSCRIPTIONS = 10_000
 MAX_CURSORS = 1_000
 MAX_WINDOW = 50_000
 MAX_PUBLISHED_TOPICS = 100
-RETAINED_READ_AHEAD = 8
-"""So many of a session's new filters get their first retained messages as of the moment of subscribing."""
 PRESENCE_SECONDS = 10
 """For so long after it took messages, a member that polls still gets its share of a group's."""
 
@@ -109,7 +105,7 @@ class Session:
         self.cursors = {MAIN: Cursor(services.sources, self.reader, self.wake)}
         self._services = services
         self._groups: dict[str, Group | Share] = {}
-        self._retained: dict[str, RetainedFeed] = {}
+        self._retained = RetainedFeeds(services.sources, self.reader)
         self._notices: Notices | None = None
         self._wake: Callable[[], object] | None = None
         self._last_take = time.monotonic()
@@ -203,9 +199,7 @@ class Session:
             else:
                 self.cursors[MAIN].add(topic_filter, self.subscriptions[topic_filter])
             if wants_retained:
-                until = sources.hub.store.last_arrival
-                self._retained.pop(topic_filter, None)  # They stay in the order of their `until`.
-                self._retained[topic_filter] = RetainedFeed(sources, self.reader, topic_filter, options, until)
+                self._retained.add(topic_filter, options, sources.hub.store.last_arrival)
         elif self._notices and is_system(topic_filter) and wants_retained and not self.is_absent_client:
             self._services.system.greet(self._notices, topic_filter)
         # Before any wait, or its progress could be saved without the subscription.
@@ -214,18 +208,9 @@ class Session:
             await self.read_retained_ahead([topic_filter])
 
     async def read_retained_ahead(self, topic_filters: list[str]) -> None:
-        """For filters that have just been subscribed. One read settles all that have no retained message."""
-        if self.is_absent_client:
-            return
-        feeds = {each: self._retained[each] for each in topic_filters if each in self._retained}
-        if len(feeds) > 1:
-            store = self._services.sources.hub.store
-            for each in feeds.keys() - await store.read(partial(filters_with_retained, topic_filters=list(feeds))):
-                feeds[each].end()
-                self._drop_if_spent(each, feeds.pop(each))
-        for topic_filter, feed in feeds.items():
-            if feed in islice(self._retained.values(), RETAINED_READ_AHEAD):
-                await self._fill_retained(topic_filter, feed)
+        """For filters that have just been subscribed."""
+        if not self.is_absent_client:
+            await self._retained.read_ahead(topic_filters)
 
     def unsubscribe(self, topic_filter: str) -> bool:
         """Says whether it was subscribed. Messages in flight are still completed."""
@@ -262,7 +247,8 @@ class Session:
             cursor.close()
         if self._notices:
             self._services.system.listen(self._notices, False)
-        self.cursors, self._groups, self._retained, self.subscriptions = {}, {}, {}, {}
+        self.cursors, self._groups, self.subscriptions = {}, {}, {}
+        self._retained.clear()
         self.wake()
 
     def put_back(self) -> None:
@@ -277,7 +263,7 @@ class Session:
     def can_take(self, window: int, only: str | None = None) -> bool:
         if self.window.in_flight >= min(window, MAX_WINDOW) or self.pace.is_waiting:
             return False
-        return bool(self._owed(only, 1) or self._retained_feed(only) or self._feeds(only))
+        return bool(self._owed(only, 1) or self._retained.next_for(only) or self._feeds(only))
 
     async def take(self, window: int, only: str | None = None) -> list[Delivery]:
         """The next messages, from one batch at most. There may be none; `can_take` tells whether to ask again."""
@@ -339,7 +325,7 @@ class Session:
 
     def progress(self) -> str:
         positions = {key: cursor.position for key, cursor in self.cursors.items()}
-        retained = {key: (feed.until, feed.position) for key, feed in self._retained.items() if feed.has_more}
+        retained = self._retained.places()
         counts = self.published, self.delivered, self.lost
         progress = Progress(positions, self.window.flights, self.window.last_packet_id, retained, *counts)
         return msgspec.json.encode(progress).decode()
@@ -358,7 +344,7 @@ class Session:
         for key, position in progress.positions.items():
             self.cursors[key].resume_at(position)
         for key, place in progress.retained.items():
-            self._retained[key] = RetainedFeed(sources, self.reader, key, self.subscriptions[key].options, *place)
+            self._retained.add(key, self.subscriptions[key].options, *place)
         # Its groups have taken back what they can give to another.
         flights = progress.flights.items()
         self.window.flights = {each: flight for each, flight in flights if not flight.group or flight.target.qos == 2}
@@ -408,11 +394,6 @@ class Session:
         owed = (each for each in self.window.owed if not inner or matches(inner, flights[each].target.topic))
         return list(islice(owed, most))
 
-    def _retained_feed(self, only: str | None) -> tuple[str, RetainedFeed] | None:
-        if only is None:
-            return next(iter(self._retained.items()), None)
-        return (only, self._retained[only]) if only in self._retained else None
-
     def _feeds(self, only: str | None) -> list[Cursor | Group | Share | Notices]:
         """Those that may have a message."""
         cursors = self.cursors.values() if only is None else self._own_cursor(only)
@@ -437,10 +418,10 @@ class Session:
         return [self.cursors[topic_filter]] if topic_filter and topic_filter in self.cursors else []
 
     async def _take_new(self, room: int, only: str | None) -> list[Delivery]:
-        if (found := self._retained_feed(only)) and not self._backlog_end():
-            await self._fill_retained(*found)
+        if (found := self._retained.next_for(only)) and not self._backlog_end():
+            await self._retained.fill(*found)
             deliveries = self._hand_out(found[1].pending, room, is_retained=True)
-            self._drop_if_spent(*found)
+            self._retained.drop_if_spent(*found)
             return deliveries
         feeds = self._feeds(only)
         if not feeds:
@@ -474,15 +455,6 @@ class Session:
         for _ in range(size - len(earlier)):
             pending.popleft()
         return deliveries
-
-    async def _fill_retained(self, topic_filter: str, feed: RetainedFeed) -> None:
-        if not feed.pending:
-            await feed.fill()
-        self._drop_if_spent(topic_filter, feed)
-
-    def _drop_if_spent(self, topic_filter: str, feed: RetainedFeed) -> None:
-        if not feed.has_more and self._retained.get(topic_filter) is feed:
-            del self._retained[topic_filter]
 
     def _hand_out(self, pending: deque[Pending], room: int, is_retained: bool = False) -> list[Delivery]:
         deliveries: list[Delivery] = []
