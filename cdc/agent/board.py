@@ -1,12 +1,23 @@
 """What the agent's threads tell each other. Each field has one writer, which replaces its value whole."""
 
 import threading
+import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cdc.model.errors import CdcError
 from cdc.model.protocol import Head, Orders, Verdict
 from cdc.model.source import ReaderStatus
 from cdc.model.streams import StreamDefinition
+
+
+class Step(NamedTuple):
+    """What the capture thread is doing."""
+
+    doing: str
+    began: float
+    patience: float
+    """After so many seconds it counts as hung."""
 
 
 @dataclass
@@ -31,6 +42,7 @@ class Board:
     """The keys of the declarations that have been dealt with, once those of the start have."""
     revision_done: int = 0
     trouble: str = ""
+    step: Step | None = None
     waits: dict[str, str] = field(default_factory=dict)
     reader: ReaderStatus = field(default_factory=ReaderStatus)
     spool_bytes: int = 0
@@ -42,6 +54,17 @@ class Board:
     wake_capture: threading.Event = field(default_factory=threading.Event)
     wake_push: threading.Event = field(default_factory=threading.Event)
     wake_report: threading.Event = field(default_factory=threading.Event)
+
+    def hung_seconds(self) -> float:
+        """How long the capture thread's step has lasted, if that is too long, and else 0."""
+        step = self.step
+        return lasted if step and (lasted := time.monotonic() - step.began) > step.patience else 0.0
+
+    def capture_trouble(self) -> str:
+        """A thread that hangs cannot tell of it, so the one that asks does."""
+        if (step := self.step) and (seconds := self.hung_seconds()):
+            return f"Capture has been stuck for {seconds // 60:,.0f} minutes, while {step.doing}."
+        return self.trouble
 
     def stop(self, fatal: CdcError | None = None) -> None:
         self.fatal = self.fatal or fatal

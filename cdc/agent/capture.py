@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from cdc.agent import declaring, lifecycle
-from cdc.agent.board import Board
+from cdc.agent.board import Board, Step
 from cdc.agent.declarations import Declarations
 from cdc.agent.ledger import Ledger
 from cdc.agent.servers import Servers
@@ -27,6 +27,10 @@ ACCEPTANCE_SECONDS = 10.0
 TRIM_SECONDS = 60.0
 TRIM_FROM = 0.8
 """The share of the spool's limit from which acknowledged batches make way early."""
+STEP_SECONDS = 120.0
+"""A step that takes longer counts as hung. A lost link ends one within a quarter of that."""
+SETUP_SECONDS, SETUP_SECONDS_PER_STREAM = 300.0, 2.0
+"""The same for setting up, which looks at many tables and may wait a moment for the lock of each."""
 
 
 class Capture:
@@ -86,8 +90,12 @@ class Capture:
             due_at = self._manage_at + (MANAGE_SECONDS if in_transaction else 0)
             if time.monotonic() >= due_at or board.wake_capture.is_set():
                 board.wake_capture.clear()
+                starting = sum(stream.state.phase == "initializing" for stream in self._ledger.streams.values())
+                patience = SETUP_SECONDS + SETUP_SECONDS_PER_STREAM * starting
+                board.step = Step("setting up the source or tidying the spool", time.monotonic(), patience)
                 self._manage()
                 self._manage_at = time.monotonic() + MANAGE_SECONDS
+            board.step = Step("reading the source or writing the spool", time.monotonic(), STEP_SECONDS)
             if self._session and not self._full:
                 if self._session.step() and self._ledger.spool.size() >= self._spool_limit:
                     board.wake_capture.set()

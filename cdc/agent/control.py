@@ -64,20 +64,21 @@ class Control:
         known = {order.identity for order in orders.streams}
         oldest_unsent_ms = board.oldest_unsent_ms  # Once, as the push thread may clear it.
         unsent_seconds = (now_ms() - oldest_unsent_ms) / 1000 if oldest_unsent_ms else 0.0
-        verdicts = board.verdicts.copy()
+        verdicts, hung_seconds = board.verdicts.copy(), 0.0 if snapshot.halt else board.hung_seconds()
         report = Report(
             self._hello,
             revision,
             [describe(board, saved, snapshot.halt, key in known) for key, saved in snapshot.streams.items()],
             verdicts,
-            snapshot.halt or board.trouble,
+            snapshot.halt or board.capture_trouble(),
             board.reader.bytes_read,
             board.reader.retained_bytes,
             board.spool_bytes,
-            max(unsent_seconds, board.source_lag_seconds),
+            max(unsent_seconds, board.source_lag_seconds, hung_seconds),
             self._servers.name,
             board.notices[:MAX_NOTICES],
             board.spool_limit,
+            bool(hung_seconds),
         )
         self._link.ask("report", report, bool, timeout=POLL_SECONDS + 5)
         for check_id in verdicts:
@@ -109,7 +110,7 @@ def describe(board: Board, saved: Saved, halt: str, known_to_hub: bool) -> Strea
         phase, message = "failed", halt
     elif phase != "failed":
         waits = {"initializing": board.waits, "jumpstarting": board.reader.waits}.get(phase, {})
-        message = board.trouble or waits.get(state.identity, "")
+        message = board.capture_trouble() or waits.get(state.identity, "")
     return StreamReport(
         state.identity,
         state.epoch,

@@ -21,6 +21,7 @@ TROUBLES: dict[str, Severity] = {
     "spoolFull": "critical",
     "streamFailed": "critical",
     "agentOffline": "critical",
+    "captureHung": "critical",
     "inputFailed": "critical",
     "outputFailed": "critical",
     "bridgeFailed": "critical",

@@ -124,7 +124,12 @@ def _complain_of_agent(picture: Picture, part: Part, connection: ConnectionRecor
         return
     if report is None:
         return
-    if 0 < report.spool_limit <= report.spool_bytes:
+    if report.is_hung:
+        remedy = (
+            "Look for its session at the source, and at the disk of its spool. A restart of the agent loses nothing."
+        )
+        complain("captureHung", subject=f'Capture from "{name}" hangs', cause=report.trouble, remedy=remedy)
+    elif 0 < report.spool_limit <= report.spool_bytes:
         cause = report.trouble or f"It has reached its limit of {in_units(report.spool_limit)}."
         remedy = "Start or delete the connection's paused and failed streams, or raise the agent's --spool-limit."
         complain("spoolFull", subject=f'The spool of "{name}" is full', cause=cause, remedy=remedy)

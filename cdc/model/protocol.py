@@ -141,6 +141,8 @@ class Report(Struct, frozen=True):
     notices: tuple[str, ...] = ()
     """Trouble that concerns no stream."""
     spool_limit: int = 0
+    is_hung: bool = False
+    """Capture has long been in one step. `trouble` says which, and `lag_seconds` is at least that long."""
 
 
 class ShapeRecord(Struct, frozen=True):

@@ -91,7 +91,7 @@ class Desk:
 
     def _status(self) -> Status:
         board, snapshot = self._board, self._ledger.snapshot
-        trouble = tuple(filter(None, (snapshot.halt or board.trouble, self._drain.trouble, *board.notices)))
+        trouble = tuple(filter(None, (snapshot.halt or board.capture_trouble(), self._drain.trouble, *board.notices)))
         streams = [self._describe(saved, snapshot.halt) for saved in snapshot.streams.values()]
         figures = board.spool_bytes, board.reader.retained_bytes
         return Status(self._ledger.connection, not board.stopping.is_set(), now_ms(), trouble, *figures, streams)
