@@ -1,7 +1,7 @@
 """What the store has to be asked. Nothing is scanned, and an answer is kept for as long as it holds."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,15 +14,12 @@ from cdc.hub.rights import common_filter
 from cdc.model.fields import UserField
 from cdc.model.times import now_ms
 from cdc.model.topics import is_topic
-from cdc.store.dialect import dialect_of, listed
-from cdc.store.extents import row_size
+from cdc.store.extents import Estimate, estimate
 from cdc.store.messages import id_of_arrival
-from cdc.store.queries.jobs import quote
-from cdc.store.tables import IntegrationTable, current_name, time_after
+from cdc.store.tables import current_name, time_after
 
-SAMPLED_ROWS = 16
-RESAMPLED_AT = 1.1
-"""By so much a table grows before its rows are sampled again."""
+RESIZED_TABLES = 100
+"""So many tables that have changed are estimated again in one survey. They take turns."""
 KEPT_PLACES, KEPT_WILDCARDS = 20_000, 1_000
 DATABASE_SIZE_SECONDS = 30
 
@@ -35,16 +32,12 @@ class Lag(NamedTuple):
     seconds: float = 0.0
 
 
-class _Sample(NamedTuple):
-    first_id: int
-    last_id: int
-    row_bytes: float
-
-
 class Measures:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._store = hub, hub.store
-        self._samples: dict[int, _Sample] = {}
+        self._sizes: dict[int, tuple[int, Estimate]] = {}
+        """Each with its table's last id at the time, oldest first."""
+        self._rewritten: set[int] = set()
         self._after_ids: dict[Place, tuple[int, int | None]] = {}
         """The last id that has been read, and the time of the next row."""
         self._after_arrivals: dict[Place, tuple[int, int | None]] = {}
@@ -53,6 +46,7 @@ class Measures:
         """The tables bound to each, and whether they take all its messages."""
         hub.topics.listeners.append(self._wildcards.clear)
         hub.store.rewrite_listeners.append(self._forget)
+        hub.tables.listeners.append(self._rewritten.add)
         hub.store.drop_listeners.append(self._forget)
 
     async def lags_after_ids(self, places: Collection[Place]) -> dict[Place, Lag]:
@@ -80,23 +74,23 @@ class Measures:
         bound, is_covered = self._wildcards[topic_filter]
         return bound | (set() if is_covered else {topics.shared_table_id} & self._store.tables.keys())
 
-    async def table_sizes(self) -> dict[int, tuple[int, int]]:
-        """Rows, among which those deleted from the middle still count, and bytes by a sample."""
+    async def table_sizes(self) -> dict[int, Estimate]:
+        tables, sizes = self._store.tables, self._sizes
+        for dropped in sizes.keys() - tables.keys():
+            del sizes[dropped]
+        changed = [each for each in sizes if each in self._rewritten or sizes[each][0] != tables[each].last_id]
+        for table_id in changed[:RESIZED_TABLES]:
+            del sizes[table_id]
+        self._rewritten.intersection_update(sizes)
         due = {
-            table.id: (table.last_id, self._hub.tables.settings(table.id).fields)
-            for table in self._store.tables.values()
-            if table.last_id and self._is_outgrown(table)
+            each: (tables[each].last_id, self._hub.tables.settings(each).fields)
+            for each in tables.keys() - sizes.keys()
         }
         if due:
-            self._samples |= await self._store.read(
-                lambda connection: {each: _sample(connection, each, *due[each]) for each in due}
+            sizes |= await self._store.read(
+                lambda connection: {each: (due[each][0], _size(connection, each, *due[each])) for each in due}
             )
-        sizes = {}
-        for table in self._store.tables.values():
-            sample = self._samples.get(table.id, _Sample(1, 0, 0))
-            rows = table.last_id - sample.first_id + 1
-            sizes[table.id] = rows, round(rows * sample.row_bytes)
-        return sizes
+        return {table_id: size for table_id, (_, size) in sizes.items()}
 
     async def store_bytes(self) -> int:
         if path := self._store.path:
@@ -109,11 +103,6 @@ class Measures:
             size = await self._store.read(lambda connection: connection.exec_driver_sql(query).scalar_one())
             self._database_size = time.monotonic() + DATABASE_SIZE_SECONDS, size
         return self._database_size[1]
-
-    def _is_outgrown(self, table: IntegrationTable) -> bool:
-        if (sample := self._samples.get(table.id)) is None:
-            return True
-        return table.last_id + 1 - sample.first_id > (sample.last_id + 1 - sample.first_id) * RESAMPLED_AT
 
     async def _lags(
         self,
@@ -139,7 +128,7 @@ class Measures:
         }
 
     def _forget(self, table_id: int) -> None:
-        self._samples.pop(table_id, None)
+        self._rewritten.add(table_id)
         self._after_ids.clear()
         self._after_arrivals.clear()
 
@@ -148,11 +137,6 @@ def total_lag(lags: Collection[Lag]) -> Lag:
     return Lag(sum(each.records for each in lags), max((each.seconds for each in lags), default=0.0))
 
 
-def _sample(connection: Connection, table_id: int, last_id: int, fields: Collection[UserField]) -> _Sample:
-    name, dialect = current_name(connection, table_id), dialect_of(connection)
-    first_id = name and connection.exec_driver_sql(f"SELECT min(id) FROM {quote(name)}").scalar()
-    if not name or not first_id or first_id > last_id:
-        return _Sample(last_id + 1, last_id, 0)
-    ids = [first_id + (last_id - first_id) * step // (SAMPLED_ROWS - 1) for step in range(SAMPLED_ROWS)]
-    query = f"SELECT avg({row_size(dialect, list(fields))}) FROM {quote(name)} AS own WHERE id {dialect.in_ids}"
-    return _Sample(first_id, last_id, float(connection.exec_driver_sql(query, (listed(ids),)).scalar() or 0))
+def _size(connection: Connection, table_id: int, last_id: int, fields: Sequence[UserField]) -> Estimate:
+    name = current_name(connection, table_id) if last_id else None
+    return estimate(connection, table_id, name, fields) if name else Estimate(0, True, 0)

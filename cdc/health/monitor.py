@@ -23,6 +23,7 @@ from cdc.model.errors import Unavailable
 from cdc.model.times import now_ms
 from cdc.mqtt.bridges.manager import Bridges
 from cdc.mqtt.sessions import Sessions
+from cdc.store.extents import Estimate
 from cdc.support.logs import log
 
 BEHIND_SECONDS = 300
@@ -103,7 +104,7 @@ class Monitor:
     async def _survey(self) -> Survey:
         hub, picture, began = self._hub, Picture(), time.monotonic()
         flows: dict[str, FlowStatus] = {}
-        sizes: dict[int, tuple[int, int]] = {}
+        sizes: dict[int, Estimate] = {}
         answers, *_ = await asyncio.gather(
             hub.cluster.mail.gather(HowAreYou(), OwnHealth),
             hub.inputs.refresh(hub.inputs.by_name),

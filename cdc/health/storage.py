@@ -8,6 +8,7 @@ from collections import defaultdict
 from cdc.health.picture import HubHealth, Picture, in_units, make_part
 from cdc.hub.cluster.members import Left, Member
 from cdc.hub.core import Hub
+from cdc.store.extents import Estimate
 
 FULL_BYTES = 1 << 20
 NEARLY_FULL_BYTES, NEARLY_FULL_SHARE = 10 << 30, 0.05
@@ -72,13 +73,13 @@ def add_hubs(picture: Picture, hub: Hub, answers: dict[str, HubHealth], lost: li
     picture.hubs.sort(key=lambda each: each.name)
 
 
-def add_tables(picture: Picture, hub: Hub, sizes: dict[int, tuple[int, int]]) -> None:
+def add_tables(picture: Picture, hub: Hub, sizes: dict[int, Estimate]) -> None:
     held = defaultdict[str, list[str]](list)
     for table in hub.store.tables.values():
         part = make_part("table", table.name)
         part.records = table.last_id
-        if table.id in sizes:
-            part.figures = dict(zip(("rows", "bytes"), sizes[table.id], strict=True))
+        if size := sizes.get(table.id):
+            part.figures = {"rows": size.rows, "bytes": size.size}
         if holder := hub.retention.held_back.get(table.id):
             part.message = f"Retention is held back by {holder}."
             held[holder].append(table.name)

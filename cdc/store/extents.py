@@ -16,7 +16,7 @@ ROW_BYTES = 64
 """What a row counts apart from its payload, its other texts and its user fields."""
 STRETCH_ROWS = 10_000
 STRETCH_BYTES = 4 << 20
-SAMPLED_ROWS = 50
+SAMPLED_ROWS = 16
 
 _TEXTS = (*(UserField(name, "varchar") for name in ("topic", "client_id", "properties")), LOG)
 
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
     is_exact: bool
     """If not, there may be fewer rows."""
     size: int
-    """As if all rows were as large as the newest."""
+    """By a sample from the oldest row to the newest."""
 
 
 def read_extent(connection: Connection, table_id: int) -> Extent:
@@ -137,12 +137,16 @@ def count_rows(connection: Connection, table_id: int, name: str) -> int:
 
 def estimate(connection: Connection, table_id: int, name: str, fields: Sequence[UserField]) -> Estimate:
     """It takes no longer for a large table than for a small one."""
-    size = row_size(dialect_of(connection), fields)
-    newest = f"SELECT {size} AS size FROM {quote(name)} AS own ORDER BY id DESC LIMIT {SAMPLED_ROWS}"
-    sampled, sampled_bytes = connection.exec_driver_sql(f"SELECT count(*), sum(size) FROM ({newest}) AS newest").one()
-    if sampled < SAMPLED_ROWS:
-        return Estimate(sampled, True, int(sampled_bytes or 0))
-    rows = _id_span(connection, name)
+    dialect, table = dialect_of(connection), quote(name)
+    few = f"SELECT count(*) FROM (SELECT 1 FROM {table} ORDER BY id LIMIT {SAMPLED_ROWS}) AS few"
+    ends = f"SELECT ({few}), (SELECT min(id) FROM {table}), (SELECT max(id) FROM {table})"
+    rows, first_id, last_id = connection.exec_driver_sql(ends).one()
+    sizes = f"SELECT count(*), coalesce(sum({row_size(dialect, fields)}), 0) FROM {table} AS own"
+    if rows < SAMPLED_ROWS:
+        return Estimate(rows, True, int(connection.exec_driver_sql(sizes).one()[1]))
+    ids = [first_id + (last_id - first_id) * step // (SAMPLED_ROWS - 1) for step in range(SAMPLED_ROWS)]
+    sampled, sampled_bytes = connection.exec_driver_sql(f"{sizes} WHERE id {dialect.in_ids}", (listed(ids),)).one()
+    rows = last_id - first_id + 1
     is_exact = rows == sampled or not read_extent(connection, table_id).has_gaps
     return Estimate(rows, is_exact, rows * int(sampled_bytes) // sampled)
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cdc.api import metrics
+from cdc.health import measures
 from cdc.health.monitor import Monitor
 from cdc.mqtt.delivery.session import Session
 from cdc.mqtt.delivery.subscriptions import Options
@@ -51,3 +52,16 @@ def test_a_flood_of_scrapes_shares_a_few_pages(served, monkeypatch):
         pages = list(pool.map(lambda _: served.http.get("/metrics").text, range(20)))
     assert all("cdc_troubles" in page for page in pages)
     assert len(made) <= 4
+
+
+def test_tables_that_keep_growing_take_turns_to_be_sized(served, monkeypatch):
+    monkeypatch.setattr(measures, "RESIZED_TABLES", 2)
+    tables, own = [served.add_table(name) for name in "abcd"], measures.Measures(served.hub)
+
+    def rows_after_growth():
+        for table in tables:
+            served.append(table, [b"{}"])
+        sizes = served.run(own.table_sizes())
+        return sorted(sizes[table.id].rows for table in tables)
+
+    assert [rows_after_growth() for _ in range(3)] == [[1, 1, 1, 1], [1, 1, 2, 2], [2, 2, 3, 3]]

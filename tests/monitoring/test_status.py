@@ -99,6 +99,24 @@ def test_a_paused_output_is_no_trouble_until_it_holds_back_retention(hub, receiv
     assert metric(hub, "cdc_table_rows", table="held") == 1
 
 
+def test_a_table_has_the_same_size_here_as_in_the_list_of_tables(hub):
+    def sizes():
+        (listed,) = hub.call("listTables", tableNames=["sized"], estimateSizes=True)["data"]
+        figures = traffic(hub)["table:sized"]["figures"]
+        assert (figures["rows"], figures["bytes"]) == (listed["totalRecordCount"], listed["estimatedBytes"])
+        return figures["rows"], figures["bytes"]
+
+    hub.call("createIntegrationTable", tableName="sized")
+    assert sizes() == (0, 0)
+    insert(hub, "sized", *["x" * 1000] * 100, *["y" * 100] * 100)
+    assert sizes() == (200, 200 * (64 + 550))
+    insert(hub, "sized", "z" * 500)
+    assert sizes()[0] == 201
+    hub.call("deleteRecords", tableName="sized", ids=list(range(2, 201)))
+    assert sizes() == (2, 2 * 64 + 1500)
+    hub.call("deleteIntegrationTables", tableNames=["sized"])
+
+
 def test_a_session_that_confirms_nothing_is_named_to_admins_and_not_in_the_metrics(hub):
     hub.call("configureTopic", topic="slow", tableName="slow", retentionMaxBytes=1500)
     hub.subscriber("slow", client_id="private-name")
