@@ -119,7 +119,7 @@ flows:
     dfs: |
       % ${HOME} is only text here, and so are the stars.
       |table_read().table('kiln')
-      |set().fields('mask').field_values('********')
+      |set().fields('mask').field_values(<<<********>>>)
   - flowName: relay
     dfs: !env |
       def level = 1

@@ -74,7 +74,7 @@ def test_export_has_no_secret_and_is_the_hub_as_it_is(plant):
     text = plant.export()
     assert "hush" not in text
     assert "record.label = `${unit} costs $$5, says !env HOME`;" in text
-    assert "% ${HOME} is only text here" in text and "field_values('********')" in text
+    assert "% ${HOME} is only text here" in text and "field_values(<<<********>>>)" in text
     assert plant.apply(text, "--prune") == plant.apply(text, "--prune", **EXPORTED) == NOTHING
 
 
