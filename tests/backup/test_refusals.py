@@ -163,6 +163,16 @@ def test_backup_does_not_take_the_file_that_a_move_to_postgresql_has_left(direct
     assert "Give the --store" in refusal("backup", tmp_path / "file", "--data-dir", directory)
 
 
+def test_a_stranger_among_the_agents_directories_does_not_spoil_a_backup(directory, tmp_path):
+    for name in ("0a1b", "0a1b.old"):
+        (directory / "agents" / name).mkdir(parents=True)
+        (directory / "agents" / name / "mask-key").write_text("a key")
+    assert cdc("backup", tmp_path / "file", "--data-dir", directory).exit_code == 0
+    restored = cdc("restore", tmp_path / "file", "--data-dir", tmp_path / "restored")
+    assert restored.exit_code == 0, restored.output
+    assert [each.name for each in (tmp_path / "restored" / "agents").glob("0a1b*")] == ["0a1b"]
+
+
 def test_memory_does_not_grow_with_the_store(directory, tmp_path):
     with closing(sqlite3.connect(directory / "hub.db")) as store:
         store.executescript("CREATE TABLE large AS SELECT randomblob(30000000)")

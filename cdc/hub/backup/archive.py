@@ -21,6 +21,8 @@ CHUNK_BYTES = 1 << 20
 LEFT_OUT = ("_cdc_api_sessions", "_cdc_session_receipts", "_cdc_broker_receipts")
 """Tables whose rows must not come back. A session may have ended since, and a new QoS 2 message would pass for a
 repeat of the one whose packet id was open."""
+FILE_PATHS = re.compile(r"hub\.db|secret-key|admin-password|agents/[0-9a-f]+/(mask-key|spool/cache\.db)")
+"""A restore refuses a backup with any other."""
 _MAGIC = b"cdc-hub backup "
 _DIGEST_BYTES = 32
 _END = bytes(4)

@@ -1,6 +1,5 @@
 """Fills an empty data directory, and an empty store, from a backup: whole or not at all."""
 
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from cdc.hub.backup.archive import ArchiveReader, FileEntry, Manifest, reading_archive
+from cdc.hub.backup.archive import FILE_PATHS, ArchiveReader, FileEntry, Manifest, reading_archive
 from cdc.hub.backup.taking import STORE_FILE
 from cdc.hub.start_checks import UNFINISHED_FILE
 from cdc.model.errors import ErrorCode, Refused
@@ -16,7 +15,6 @@ from cdc.store.migrate import check_revision
 from cdc.support.crash_points import crash_point
 from cdc.support.data_dir import create_private, own_data_dir, sync_directory, write_private_file
 
-_PATHS = re.compile(r"hub\.db|secret-key|admin-password|agents/[0-9a-f]+/(mask-key|spool/cache\.db)")
 _OF_A_VOLUME = "lost+found"
 
 
@@ -82,7 +80,7 @@ def _check_fit(manifest: Manifest, location: Path | str) -> None:
 
 
 def _place(archive: ArchiveReader, entry: FileEntry, data_dir: Path, location: Path | str) -> Path:
-    if not _PATHS.fullmatch(entry.path):
+    if not FILE_PATHS.fullmatch(entry.path):
         raise archive.damaged(f"the file {entry.path!r} does not belong in it")
     for parent in reversed(Path(entry.path).parents):
         (data_dir / parent).mkdir(mode=0o700, exist_ok=True)

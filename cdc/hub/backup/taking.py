@@ -14,7 +14,7 @@ from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from cdc.hub.accounts import PASSWORD_FILE
-from cdc.hub.backup.archive import LEFT_OUT, ArchiveWriter, FileEntry, Manifest, writing_archive
+from cdc.hub.backup.archive import FILE_PATHS, LEFT_OUT, ArchiveWriter, FileEntry, Manifest, writing_archive
 from cdc.hub.sealing import KEY_FILE, KEY_VARIABLE, existing_key, fits_store
 from cdc.model.errors import ErrorCode, Refused
 from cdc.model.times import iso_instant, now_ms
@@ -66,7 +66,7 @@ def _add_agents(archive: ArchiveWriter, data_dir: Path, scratch: Path) -> None:
         # All at once, as an agent that is short of room soon drops the batches that follow the store's snapshot.
         snapshots = {
             path: all_snapshots.enter_context(closing(_open_snapshot(path)))
-            for path in sorted(data_dir.glob("agents/*/spool/cache.db"))
+            for path in _of_agents(data_dir, "spool/cache.db")
         }
         for path, snapshot in snapshots.items():
             _copy_database(snapshot, path, copy := scratch / path.name)
@@ -74,8 +74,14 @@ def _add_agents(archive: ArchiveWriter, data_dir: Path, scratch: Path) -> None:
             archive.add_file(path.relative_to(data_dir).as_posix(), copy)
             copy.unlink()
     # After the spools, which may need a key that was made a moment ago.
-    for path in sorted(data_dir.glob("agents/*/mask-key")):
+    for path in _of_agents(data_dir, "mask-key"):
         _add_if_there(archive, data_dir, path)
+
+
+def _of_agents(data_dir: Path, name: str) -> list[Path]:
+    """Without directories that the hub has not made, such as an operator's copy."""
+    found = data_dir.glob(f"agents/*/{name}")
+    return sorted(path for path in found if FILE_PATHS.fullmatch(path.relative_to(data_dir).as_posix()))
 
 
 def _add_if_there(archive: ArchiveWriter, data_dir: Path, path: Path) -> None:
