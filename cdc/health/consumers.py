@@ -12,10 +12,11 @@ from cdc.contracts.kafka.settings import FROM_KAFKA, TO_KAFKA
 from cdc.flows.runtime.manager import Flows
 from cdc.flows.runtime.reading import Sources
 from cdc.flows.runtime.records import FlowRecord, FlowStatus
-from cdc.health.measures import Lag, Measures, total_lag
+from cdc.health.measures import Measures, total_lag
 from cdc.health.picture import Part, Picture, State, make_link, make_part, table_key
 from cdc.hub.core import Hub
 from cdc.hub.outputs.status import output_status
+from cdc.store.lag import Lag
 
 _FLOW_STATES: dict[str, State] = {
     "stopped": "paused",
@@ -42,7 +43,7 @@ async def add_outputs(picture: Picture, hub: Hub, measures: Measures) -> None:
         is_retrying = status.state == "running" and report.last_error and report.last_error[1] in report.notes
         state: State = "retrying" if is_retrying else "paused" if managed.record.paused else status.state
         part = make_part("output", name, state, status.message, managed.record.service)
-        own = [lags.get((table.id, cursor), Lag()) for table, cursor in status.tables]
+        own = [lags.get((table.id, cursor), Lag(0, 0.0)) for table, cursor in status.tables]
         part.records = sum(cursor for _, cursor in status.tables)
         part.lag_records, part.lag_seconds = total_lag(own)
         part.figures = {"delivered": report.counts.get("delivered", 0), "expired": report.counts.get("expired", 0)}

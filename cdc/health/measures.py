@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from sqlalchemy import Connection
 
@@ -15,6 +15,7 @@ from cdc.model.fields import UserField
 from cdc.model.times import now_ms
 from cdc.model.topics import is_topic
 from cdc.store.extents import Estimate, estimate
+from cdc.store.lag import Lag
 from cdc.store.messages import id_of_arrival
 from cdc.store.tables import current_name, time_after
 
@@ -25,11 +26,6 @@ DATABASE_SIZE_SECONDS = 30
 
 Place: TypeAlias = tuple[int, int]
 """A table's id, and an id or an arrival in it."""
-
-
-class Lag(NamedTuple):
-    records: int = 0
-    seconds: float = 0.0
 
 
 class Measures:
@@ -134,7 +130,7 @@ class Measures:
 
 
 def total_lag(lags: Collection[Lag]) -> Lag:
-    return Lag(sum(each.records for each in lags), max((each.seconds for each in lags), default=0.0))
+    return Lag(sum(each.rows for each in lags), max((each.seconds for each in lags), default=0.0))
 
 
 def _size(connection: Connection, table_id: int, last_id: int, fields: Sequence[UserField]) -> Estimate:
