@@ -7,6 +7,14 @@ const compare = (one, other) =>
     ? collator.compare(one ?? "", other ?? "")
     : (one ?? -Infinity) - (other ?? -Infinity) || 0;
 
+/** A column of the figure `row[key]`, as `write` gives it. */
+export const figureColumn = (label, key, write = number) => ({
+  label,
+  numeric: true,
+  value: (row) => row[key],
+  render: (row) => write(row[key]),
+});
+
 /**
  * A table that searches, sorts and pages in the browser, and draws one page only. Call `setRows(rows)` on it, as often
  * as you like: focus and selection stay where nothing changed. `setRows(rows, test)` shows only those that pass.

@@ -3,6 +3,7 @@ import {
   card,
   checkField,
   emptyState,
+  figureColumn,
   form,
   format,
   go,
@@ -40,19 +41,9 @@ const COLUMNS = [
     render: (flow) => [stateBadge(flow), sentence(flow.statusMessage, { class: "hint" })],
   },
   { label: "Nodes", numeric: true, value: (flow) => flow.nodes.length },
-  {
-    label: "Failed items",
-    numeric: true,
-    value: (flow) => flow.failedItems,
-    render: (flow) => format.number(flow.failedItems),
-  },
-  {
-    label: "Backlog",
-    numeric: true,
-    value: (flow) => flow.backlogRecords,
-    render: (flow) => format.number(flow.backlogRecords),
-  },
-  { label: "Lag", numeric: true, value: (flow) => flow.lagSeconds, render: (flow) => format.duration(flow.lagSeconds) },
+  figureColumn("Failed items", "failedItems"),
+  figureColumn("Backlog", "backlogRecords"),
+  figureColumn("Lag", "lagSeconds", format.duration),
 ];
 
 function listFlows(page) {

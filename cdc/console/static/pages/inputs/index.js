@@ -1,4 +1,4 @@
-import { call, emptyState, format, h, href, sentence, table, troubleFirst } from "../../kit/index.js";
+import { call, emptyState, figureColumn, format, h, href, sentence, table, troubleFirst } from "../../kit/index.js";
 import { showInput } from "./detail.js";
 import { createInput, editInput } from "./forms.js";
 import { stateBadge, toneOf } from "./state.js";
@@ -16,18 +16,8 @@ const COLUMNS = [
   },
   { label: "Service", value: (input) => input.serviceName },
   { label: "Table", value: (input) => input.tableName },
-  {
-    label: "Rate",
-    numeric: true,
-    value: (input) => input.recordsPerSecond,
-    render: (input) => format.rate(input.recordsPerSecond),
-  },
-  {
-    label: "Stored",
-    numeric: true,
-    value: (input) => input.storedRecords,
-    render: (input) => format.number(input.storedRecords),
-  },
+  figureColumn("Rate", "recordsPerSecond", format.rate),
+  figureColumn("Stored", "storedRecords"),
   { label: "Last row", numeric: true, render: (input) => format.ago(input.lastRecordTimestamp) },
 ];
 

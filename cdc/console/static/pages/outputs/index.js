@@ -1,4 +1,4 @@
-import { call, emptyState, format, h, href, sentence, table, troubleFirst } from "../../kit/index.js";
+import { call, emptyState, figureColumn, format, h, href, sentence, table, troubleFirst } from "../../kit/index.js";
 import { showOutput } from "./detail.js";
 import { createOutput, editOutput } from "./forms.js";
 import { stateBadge, stateOf, toneOf } from "./state.js";
@@ -19,24 +19,9 @@ const COLUMNS = [
   },
   { label: "Service", value: (output) => output.serviceName },
   { label: "Tables", value: (output) => output.tableNames.join(" "), render: tablesOf },
-  {
-    label: "Rate",
-    numeric: true,
-    value: (output) => output.recordsPerSecond,
-    render: (output) => format.rate(output.recordsPerSecond),
-  },
-  {
-    label: "Backlog",
-    numeric: true,
-    value: (output) => output.backlogRecords,
-    render: (output) => format.number(output.backlogRecords),
-  },
-  {
-    label: "Lag",
-    numeric: true,
-    value: (output) => output.lagSeconds,
-    render: (output) => format.duration(output.lagSeconds),
-  },
+  figureColumn("Rate", "recordsPerSecond", format.rate),
+  figureColumn("Backlog", "backlogRecords"),
+  figureColumn("Lag", "lagSeconds", format.duration),
 ];
 
 function listOutputs(page) {

@@ -6,8 +6,8 @@ import {
   call,
   card,
   confirmErasing,
+  figureColumn,
   fill,
-  format,
   h,
   notice,
   problem,
@@ -16,12 +16,6 @@ import {
 } from "../../kit/index.js";
 
 const TONES = { equal: "ok", repaired: "ok", different: "bad", unverified: "warn" };
-const counted = (label, key) => ({
-  label,
-  numeric: true,
-  value: (report) => report[key],
-  render: (report) => format.number(report[key]),
-});
 
 const TABLE_COLUMNS = [
   { label: "Table", value: (report) => report.table },
@@ -33,12 +27,12 @@ const TABLE_COLUMNS = [
       [...report.problems, ...report.notes].map((text) => h("p.hint", text)),
     ],
   },
-  counted("Source rows", "sourceRows"),
-  counted("Replica rows", "targetRows"),
-  counted("Missing", "missing"),
-  counted("Extra", "extra"),
-  counted("Different", "different"),
-  counted("Kept changing", "unsettled"),
+  figureColumn("Source rows", "sourceRows"),
+  figureColumn("Replica rows", "targetRows"),
+  figureColumn("Missing", "missing"),
+  figureColumn("Extra", "extra"),
+  figureColumn("Different", "different"),
+  figureColumn("Kept changing", "unsettled"),
 ];
 
 const ROW_COLUMNS = [

@@ -1,6 +1,6 @@
 // All streams, and all connections.
 
-import { actionButton, emptyState, format, h, href, table, tabs } from "../../kit/index.js";
+import { actionButton, emptyState, figureColumn, format, h, href, table, tabs } from "../../kit/index.js";
 import {
   connectionBadge,
   connectionLink,
@@ -136,12 +136,6 @@ export function streamList(page, signal, connection) {
 }
 
 function connectionList(page, signal) {
-  const figure = (label, name, write) => ({
-    label,
-    numeric: true,
-    value: (connection) => connection[name],
-    render: (connection) => write(connection[name]),
-  });
   const columns = [
     {
       label: "Connection",
@@ -156,9 +150,9 @@ function connectionList(page, signal) {
     },
     { label: "Database", value: (each) => `${each.sourceDatabaseName} (${sourceType(each)})` },
     { label: "Server", value: serverOf },
-    figure("Lag", "estimatedBacklogSeconds", format.duration),
-    figure("Retained log", "retainedLogBytes", format.bytes),
-    figure("Spool", "spoolBytes", format.bytes),
+    figureColumn("Lag", "estimatedBacklogSeconds", format.duration),
+    figureColumn("Retained log", "retainedLogBytes", format.bytes),
+    figureColumn("Spool", "spoolBytes", format.bytes),
   ];
   const empty = emptyState(
     "No connections yet",

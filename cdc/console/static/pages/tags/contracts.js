@@ -8,6 +8,7 @@ import {
   dialog,
   emptyState,
   facts,
+  figureColumn,
   format,
   h,
   href,
@@ -100,12 +101,6 @@ async function showVersions(name) {
 }
 
 export function showContracts(page) {
-  const counted = (label, key) => ({
-    label,
-    numeric: true,
-    value: (each) => each[key],
-    render: (each) => format.number(each[key]),
-  });
   const versions = ({ contractName, version }) =>
     button(`Version ${version}`, () => showVersions(contractName).catch((error) => page.fail(error)), {
       class: "small",
@@ -126,12 +121,12 @@ export function showContracts(page) {
     },
     { label: "Invalid messages are", value: (each) => (each.enforce ? "refused" : "stored and listed") },
     { label: "Table", value: (each) => each.tableName ?? "–" },
-    counted("Valid", "validMessages"),
+    figureColumn("Valid", "validMessages"),
     {
-      ...counted("Invalid", "invalidMessages"),
+      ...figureColumn("Invalid", "invalidMessages"),
       render: (each) => h("a", { href: href("tags", "errors") }, format.number(each.invalidMessages)),
     },
-    counted("Backlog", "backlogMessages"),
+    figureColumn("Backlog", "backlogMessages"),
     { label: "Rules", numeric: true, render: versions },
   ];
   const example = `cdc api createDataContract '{"contractName": "_order", "jsonSchema": {"required": ["id"]}}'`;
