@@ -1,4 +1,5 @@
-FROM python:3.11-slim AS build
+# The full image has a compiler, with which capture from PostgreSQL is faster.
+FROM python:3.11 AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/cdc && /opt/cdc/bin/pip install --no-cache-dir --constraint constraints.txt '.[all]'

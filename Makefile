@@ -3,6 +3,8 @@ BIN := .venv/bin
 PROVIDE := $(BIN)/python -m scripts.provide
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -n 4
+# The last of these is compiled by the install.
+INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py connectors/postgres/tuples.py
 # The suites that are about sources and targets alone, or always use PostgreSQL.
 STORE_BLIND := chaos cli/test_install.py cluster filters mysql postgres postgres_store replica sqlite triggers
 
@@ -66,11 +68,11 @@ constraints:
 .venv/pyvenv.cfg:
 	@scripts/create-venv .venv
 
-.venv/has-product: .venv/pyvenv.cfg pyproject.toml constraints.txt
+.venv/has-product: .venv/pyvenv.cfg $(INSTALLED_FROM)
 	$(PIP_INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
-.venv/has-dev: .venv/pyvenv.cfg pyproject.toml constraints.txt
+.venv/has-dev: .venv/pyvenv.cfg $(INSTALLED_FROM)
 	$(PIP_INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/has-product
 

@@ -31,13 +31,23 @@ class Load:
     rate: int
     transaction_rows: int
     is_disturbed: bool = False
+    protocol: str = "mqttv311"
+    """With `mqttv5`, mosquitto_sub lets only 20 messages be in flight."""
 
     def describe(self) -> str:
         disturbance = ", while a client pulls one table and retention purges another" if self.is_disturbed else ""
-        return f"{self.rate:,} changes/s, {self.transaction_rows} to a transaction{disturbance}"
+        return f"{self.rate:,} changes/s, {self.transaction_rows} to a transaction, by {self.protocol}{disturbance}"
 
 
-LOADS = (Load(1000, 1), Load(5000, 1), Load(5000, 5), Load(5000, 1, True), Load(5000, 5, True))
+LOADS = (
+    Load(1000, 1),
+    Load(5000, 1),
+    Load(5000, 5),
+    Load(5000, 1, True),
+    Load(5000, 5, True),
+    Load(5000, 5, protocol="mqttv5"),
+    Load(5000, 5, True, "mqttv5"),
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ def _measure(
     subscriber = product.launch(
         f"mosquitto_sub-{time.monotonic_ns()}",
         *(find_program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(product.mqtt_port)),
-        *("-V", "mqttv5", "-q", "1", "-t", "orders", "-F", "%U %p"),
+        *("-V", load.protocol, "-q", "1", "-t", "orders", "-F", "%U %p"),
     )
 
     def hears_a_probe() -> bool:

@@ -25,6 +25,8 @@ class Pusher:
         self._ledger = ledger
         self._board = board
         self._heads: dict[str, Head] = {}
+        self._fitting: dict[str, tuple[str, int, int]] = {}
+        """For each stream a chain, with a sequence and tag that are known to be in it. It spares reading the spool."""
         self._turn = 0
         self._quiet_due_at = 0.0
 
@@ -48,17 +50,20 @@ class Pusher:
     def _compare(self) -> bool:
         """Publishes how far the hub is in each stream. Returns whether it lacks anything that it could be sent."""
         streams, board = self._ledger.snapshot.streams, self._board
-        acknowledged, forks, behind = {}, {}, False
+        acknowledged, forks, fitting, behind = {}, {}, {}, False
         for identity in self._heads.keys() & streams.keys():
             head, saved = self._heads[identity], streams[identity]
-            if mismatch(self._ledger.spool, saved.tail, head):
+            place = saved.tail.chain, head.sequence, head.tag
+            is_known = place == self._fitting.get(identity) and head.sequence + 1 >= saved.tail.oldest
+            if not is_known and mismatch(self._ledger.spool, saved.tail, head):
                 forks[identity] = head
             else:
+                fitting[identity] = place
                 acknowledged[identity] = saved.tail.chain, head.sequence
                 behind |= head.sequence < saved.tail.sequence or head.shape_count < saved.state.shape_count
         if forks.keys() - board.forks.keys():
             board.wake_capture.set()
-        board.acknowledged, board.forks = acknowledged, forks
+        board.acknowledged, board.forks, self._fitting = acknowledged, forks, fitting
         if not behind:
             board.oldest_unsent_ms = None
         return behind
@@ -96,6 +101,7 @@ class Pusher:
                 return Part(saved.state.identity)
             batches.append(batch)
             last = batch.last
+            self._fitting[saved.state.identity] = saved.tail.chain, last, batch.tag
             self._bytes_left -= batch.raw_bytes
             self._batches_left -= 1
         if last < saved.tail.sequence or saved.state.phase != "running":

@@ -18,6 +18,8 @@ from cdc.support.logs import log
 IDLE_WAIT = 0.05
 IDLE_SECONDS = 0.5
 BATCH_BYTES = 4 << 20
+BATCH_BYTES_EACH = 12 << 10
+"""For each stream with events. With hundreds, their batches would otherwise cost more than the events in them."""
 SHORTEST_GROUPING = 0.006
 LONGEST_GROUPING = 0.05
 GROUPING_PER_EVENT = 0.00005
@@ -57,7 +59,8 @@ class Session:
         if unsaved:
             self._unsaved_since = self._unsaved_since or now
             patience = BACKLOG_GROUPING if len(items) >= BACKLOG_ITEMS else 0.0
-            if now >= self._save_time() + patience or sum(stream.unsaved_bytes for stream in unsaved) >= BATCH_BYTES:
+            is_full = sum(stream.unsaved_bytes for stream in unsaved) >= BATCH_BYTES + BATCH_BYTES_EACH * len(unsaved)
+            if is_full or now >= self._save_time() + patience:
                 events = sum(len(stream.events) for stream in unsaved)
                 self._grouping = min(LONGEST_GROUPING, SHORTEST_GROUPING + GROUPING_PER_EVENT * events)
                 self.save()

@@ -1,6 +1,7 @@
 """Actions that insert, update, delete and redact records."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -260,7 +261,7 @@ class _Script:
         job = Gather(msgspec.structs.replace(statement, sql=edit.select), edit.on(into.table.name))
         done, file = await self._call.queries.run(job)
         with file:
-            self._room -= file.tell()
+            self._room -= file.seek(0, os.SEEK_END)
             if self._room < 0:
                 raise too_large()
             file.seek(0)

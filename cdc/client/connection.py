@@ -5,13 +5,15 @@ import logging
 import os
 import ssl
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from cdc.model.errors import CdcError, ErrorCode, Refused, Unavailable
 from cdc.support.tls import TlsFiles, client_context
@@ -35,7 +37,7 @@ class _DebugInfo(Struct):
 class _Reply(Struct, rename="camel"):
     error_code: int
     error_message: str
-    result: Raw
+    result: Any
     auth_token: str | None = None
     debug_info: _DebugInfo = msgspec.field(default_factory=_DebugInfo)
 
@@ -71,15 +73,16 @@ class Connection:
         return self.ask(dict[str, Any], action, params)
 
     def ask(self, answer: type[T], action: str, params: Mapping[str, object], timeout: float = TIMEOUT_SECONDS) -> T:
-        reply = self._post(action, params, timeout) if self._token else None
+        reply = self._post(answer, action, params, timeout) if self._token else None
         if reply is None or reply.error_code == ErrorCode.TOKEN_UNKNOWN:
             self._token = None
             account = {"username": self._username, "password": self._password}
-            self._token = _checked(self._post("createSession", account, timeout)).auth_token
-            reply = self._post(action, params, timeout)
-        return msgspec.json.decode(_checked(reply).result, type=answer)
+            self._token = _checked(self._post(Raw, "createSession", account, timeout)).auth_token
+            reply = self._post(answer, action, params, timeout)
+        result: T = _checked(reply).result
+        return result
 
-    def _post(self, action: str, params: object, timeout: float) -> _Reply:
+    def _post(self, answer: type, action: str, params: object, timeout: float) -> _Reply:
         # A kept connection may have been closed meanwhile, and not every action can be tried again.
         host = self._url.netloc
         if self._tls:
@@ -99,12 +102,22 @@ class Connection:
             ) from None
         except (OSError, http.client.HTTPException) as error:
             raise Unavailable(f"The hub at {host} cannot be reached: {error}.") from None
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(content, type=_reply_with(answer))
         try:
-            return msgspec.json.decode(content, type=_Reply)
+            reply = msgspec.json.decode(content, type=_reply_with(Raw))
         except msgspec.DecodeError:
             # A proxy answers like this for a hub that is restarting.
             kind = Unavailable if response.status >= 500 or response.status == 429 else Refused
             raise kind(f"{host} answered with HTTP {response.status}, and not as a hub does.") from None
+        # An error's result is empty. In any other, this names what does not fit.
+        return reply if reply.error_code else replace(reply, result=msgspec.json.decode(reply.result, type=answer))
+
+
+@lru_cache(maxsize=64)
+def _reply_with(answer: type) -> type[_Reply]:
+    """So that a large result is read in one pass."""
+    return cast(type[_Reply], msgspec.defstruct("Reply", [("result", answer)], bases=(_Reply,)))
 
 
 def _checked(reply: _Reply) -> _Reply:

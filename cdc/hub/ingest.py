@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
-from typing import Any
+from operator import attrgetter
+from typing import NamedTuple
 
 import zstandard
 from msgspec.structs import replace
-from sqlalchemy import Row, bindparam, case, update
+from sqlalchemy import case, update
 
 from cdc.hub.cluster.core import Cluster
 from cdc.hub.records import Advanced, HeadMoved, StreamRecord, WatermarksMoved
-from cdc.hub.registry import HEADS, Registry
+from cdc.hub.registry import Registry
 from cdc.hub.transforms.derivation import Derivation
 from cdc.hub.transforms.engine import Transforms
 from cdc.model.errors import ErrorCode, Refused, Unavailable
@@ -33,8 +34,15 @@ STEPS_SECONDS = 2.0
 """How long the answer to a push waits for steps."""
 PIECE_BYTES = 1 << 20
 
-_READ_HEAD = HEADS.where(catalogue.heads.c.stream_id == bindparam("stream"))
-_MOVE_HEAD = update(catalogue.heads).where(catalogue.heads.c.stream_id == bindparam("stream"))
+_READ_HEAD = (
+    "SELECT last_id, tag, epoch, shape_count, highest_point, watermark, accepting"
+    f" FROM {catalogue.heads.name} JOIN {catalogue.tables.name} ON id = table_id WHERE stream_id = ?"
+)
+_MOVE_HEAD = (
+    f"UPDATE {catalogue.heads.name} SET tag = ?, epoch = ?, shape_count = ?, highest_point = ?, watermark = ?"
+    " WHERE stream_id = ?"
+)
+_place = attrgetter("sequence", "tag", "shape_count")
 
 # Only the store's writer uses it.
 _decompressor = zstandard.ZstdDecompressor()
@@ -42,6 +50,12 @@ _decompressor = zstandard.ZstdDecompressor()
 
 class Outdated(Exception):
     """Another reader has stored something since this one looked."""
+
+
+class StoredHead(NamedTuple):
+    head: Head
+    watermark: str
+    is_accepting: bool
 
 
 class Ingester:
@@ -189,11 +203,11 @@ def _store_part(
     registry: Registry, transaction: Transaction, stream: StreamRecord, part: Part, append: Callable[[], None]
 ) -> None:
     # Judged by the catalogue and not by memory: a pause or another push may be just ahead in the same commit.
-    row: Row[Any] | None = transaction.connection.execute(_READ_HEAD, {"stream": stream.id}).first()
-    assert part.after
-    if row is None or not row.accepting or (row.last_id, row.tag) != (part.after.sequence, part.after.tag):
+    stored, after = _read_head(transaction, stream), part.after
+    assert after
+    if not (stored and stored.is_accepting) or (stored.head.sequence, stored.head.tag) != (after.sequence, after.tag):
         return
-    head = Head(row.last_id, row.tag, row.epoch, row.shape_count, row.highest_point)
+    head = stored.head
     for batch in part.batches:
         if (batch.first, batch.previous_tag) != (head.sequence + 1, head.tag) or batch.epoch < head.epoch:
             raise Refused(
@@ -202,22 +216,22 @@ def _store_part(
         head = Head(batch.last, batch.tag, batch.epoch, head.shape_count, max(head.highest_point, batch.highest_point))
     append()
     size = sum(batch.raw_bytes for batch in part.batches)
-    watermark = max(row.watermark, part.watermark)
-    _move_head(registry, transaction, stream, head, part.shapes, watermark, head.sequence - row.last_id, size)
+    watermark = max(stored.watermark, part.watermark)
+    _move_head(registry, transaction, stream, head, part.shapes, watermark, head.sequence - after.sequence, size)
 
 
 def close_run(registry: Registry, transaction: Transaction, stream: StreamRecord, run: Run) -> None:
     """For events that the transaction has just appended. Raises `Outdated` if they did not get their own ids."""
-    row = _expect(transaction, stream, replace(run.after, sequence=run.head.sequence))
-    head = replace(run.head, shape_count=row.shape_count, highest_point=max(row.highest_point, run.head.highest_point))
-    watermark = max(row.watermark, run.watermark)
+    old, watermark, _ = _expect(transaction, stream, replace(run.after, sequence=run.head.sequence))
+    head = replace(run.head, shape_count=old.shape_count, highest_point=max(old.highest_point, run.head.highest_point))
+    watermark = max(watermark, run.watermark)
     _move_head(registry, transaction, stream, head, run.shapes, watermark, len(run.events), sum(map(len, run.events)))
     transaction.tell(Advanced(stream.connection))
 
 
 def skip_events(registry: Registry, transaction: Transaction, stream: StreamRecord, after: Head, count: int) -> Head:
     """Leaves the ids of events that will never come unused, as if retention had deleted them."""
-    row, tables = _expect(transaction, stream, after), catalogue.tables
+    stored, tables = _expect(transaction, stream, after), catalogue.tables
     head = replace(after, sequence=after.sequence + count, tag=0)
     transaction.connection.execute(update(tables).where(tables.c.id == stream.table_id), {"last_id": head.sequence})
     if after.sequence:
@@ -225,15 +239,21 @@ def skip_events(registry: Registry, transaction: Transaction, stream: StreamReco
     else:
         save_extent(transaction, stream.table_id, Extent(head.sequence, head.sequence))
     transaction.rewritten.add(stream.table_id)
-    _move_head(registry, transaction, stream, head, [], row.watermark, 0, 0)
+    _move_head(registry, transaction, stream, head, [], stored.watermark, 0, 0)
     return head
 
 
-def _expect(transaction: Transaction, stream: StreamRecord, head: Head) -> Row[Any]:
-    row: Row[Any] | None = transaction.connection.execute(_READ_HEAD, {"stream": stream.id}).first()
-    if row is None or (row.last_id, row.tag, row.shape_count) != (head.sequence, head.tag, head.shape_count):
+def _expect(transaction: Transaction, stream: StreamRecord, head: Head) -> StoredHead:
+    stored = _read_head(transaction, stream)
+    if stored is None or _place(stored.head) != _place(head):
         raise Outdated
-    return row
+    return stored
+
+
+def _read_head(transaction: Transaction, stream: StreamRecord) -> StoredHead | None:
+    for *head, watermark, accepting in transaction.dialect.run(transaction.connection, _READ_HEAD, (stream.id,)):
+        return StoredHead(Head(*head), watermark, bool(accepting))
+    return None
 
 
 def _move_head(
@@ -255,13 +275,8 @@ def _move_head(
         max((shape.number for shape in shapes), default=head.shape_count),
         max(head.highest_point, _point(watermark)),
     )
-    values = {
-        "tag": head.tag,
-        "epoch": head.epoch,
-        "shape_count": head.shape_count,
-        "highest_point": head.highest_point,
-    }
-    transaction.connection.execute(_MOVE_HEAD, {"stream": stream.id, "watermark": watermark, **values})
+    values = head.tag, head.epoch, head.shape_count, head.highest_point, watermark, stream.id
+    transaction.dialect.run(transaction.connection, _MOVE_HEAD, values)
     transaction.tell(HeadMoved(stream.identity, head, watermark, events, size))
 
 

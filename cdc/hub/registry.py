@@ -33,7 +33,7 @@ from cdc.store.views import create_view, view_name
 
 _connections, _streams, _heads = catalogue.connections, catalogue.streams, catalogue.heads
 
-HEADS = select(_heads, catalogue.tables.c.last_id).join(catalogue.tables, _heads.c.table_id == catalogue.tables.c.id)
+_HEADS = select(_heads, catalogue.tables.c.last_id).join(catalogue.tables, _heads.c.table_id == catalogue.tables.c.id)
 
 _NAMING_ADVICE = (
     "Choose another {parameter} ({flag}), in which {{connection}}, {{schema}} and {{table}} are filled in: "
@@ -269,7 +269,7 @@ def _read(connection: Connection) -> _Stored:
     return (
         [msgspec.json.decode(text, type=ConnectionRecord) for text in connections],
         [msgspec.json.decode(text, type=StreamRecord) for text in streams],
-        {row.stream_id: row for row in connection.execute(HEADS)},
+        {row.stream_id: row for row in connection.execute(_HEADS)},
     )
 
 

@@ -71,6 +71,11 @@ class Dialect(ABC):
     """The bytes of `source_payload`, of which NULL has none."""
     payload_size: str
 
+    def run(self, connection: Connection, statement: str, values: tuple[object, ...]) -> Sequence[Any]:
+        """Returns its rows, if any. It is for what every commit does, where SQLAlchemy takes longer than SQLite."""
+        result = connection.exec_driver_sql(statement, values)
+        return result.all() if result.returns_rows else ()
+
     @abstractmethod
     def size(self, field: UserField) -> str:
         """SQL for the bytes that a column of the table `own` counts."""

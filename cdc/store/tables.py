@@ -127,8 +127,8 @@ def read_last_arrival(connection: Connection) -> int:
 
 def current_name(connection: Connection, table_id: int) -> str | None:
     """In the reader's own snapshot, as the table may have been renamed or dropped, and its name taken by another."""
-    name: str | None = connection.scalar(select(catalogue.tables.c.name).where(catalogue.tables.c.id == table_id))
-    return name
+    query = f"SELECT name FROM {catalogue.tables.name} WHERE id = ?"
+    return next((name for (name,) in dialect_of(connection).run(connection, query, (table_id,))), None)
 
 
 def last_id_before(connection: Connection, table: IntegrationTable, time_ms: int) -> int:

@@ -186,8 +186,8 @@ class Transaction:
         last_arrival = last_arrival or self.arrivals.take(rows) + rows - 1
         now = self.times.get(table_id) or now_ms()
         statement = _MOVE_HEAD.format(greatest=self.dialect.greatest)
-        head = self.connection.exec_driver_sql(statement, (rows, now, last_arrival, table_id)).first()
-        if head is None:
+        found = self.dialect.run(self.connection, statement, (rows, now, last_arrival, table_id))
+        if not found:
             raise Refused("The table no longer exists.", ErrorCode.NOT_FOUND)
-        name, last_id, time_ms = head
+        [(name, last_id, time_ms)] = found
         return name, last_id - rows + 1, last_arrival - rows + 1, iso_instant(time_ms)

@@ -17,8 +17,9 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from cdc.model.errors import Halt
-from cdc.model.shapes import NOT_SENT, NULL, Row, Shape
+from cdc.model.shapes import NOT_SENT, Row, Shape
 from cdc.model.source import Change
+from connectors.postgres.tuples import read_tuple
 from connectors.postgres.values import Encoder
 
 KIND_AT = 25
@@ -26,7 +27,7 @@ KIND_AT = 25
 RELATION_ID = slice(26, 30)
 
 INSERT, UPDATE, DELETE, COMMIT = b"IUDC"
-_TEXT, _NULL, _UNCHANGED, _KEY, _OLD, _NEW = b"tnuKON"
+_KEY, _OLD, _NEW = b"KON"
 
 _EPOCH_MS = 946_684_800_000
 _FAULTS = (IndexError, KeyError, ValueError, struct.error)
@@ -142,8 +143,7 @@ class RowDecoder:
 
     def __init__(self, shape: Shape, encoders: Sequence[Encoder]) -> None:
         self.shape = shape
-        self._encoders = encoders
-        self._column_count = len(encoders).to_bytes(2)
+        self._encoders = list(encoders)
 
     def decode(self, message: bytes, ordinal: int) -> Change:
         shape = self.shape
@@ -151,13 +151,13 @@ class RowDecoder:
             kind, marker, at = message[KIND_AT], message[30], 31
             before = after = None
             if kind != INSERT and (marker == _OLD or marker == _KEY):  # noqa: SIM109 - faster on this hot path
-                before, at = self._tuple(message, at)
+                before, at = read_tuple(message, at, self._encoders)
                 if marker == _KEY or not shape.whole_before:
                     before = self._only_key(before)
                 if kind == UPDATE:
                     marker, at = message[at], at + 1
             if marker == _NEW and kind != DELETE:
-                after, at = self._tuple(message, at)
+                after, at = read_tuple(message, at, self._encoders)
         except _FAULTS:
             # The fault's own text could quote a value.
             raise Undecodable(f"a row of {shape.table} is malformed") from None
@@ -180,27 +180,6 @@ class RowDecoder:
         """The key that an update gave its row, as the server prints it."""
         verbatim = RowDecoder(self.shape, [b"'".__add__] * len(self._encoders)).decode(message, 0)
         return [(cell or b"")[1:].decode() for cell in self.shape.key_of(verbatim.after or [])]
-
-    def _tuple(self, message: bytes, at: int) -> tuple[Row, int]:
-        if message[at : at + 2] != self._column_count:
-            raise Undecodable(f"a row of {self.shape.table} has the wrong number of columns")
-        at += 2
-        row: Row = []
-        for encode in self._encoders:
-            marker = message[at]
-            if marker == _TEXT:
-                start = at + 5
-                at = start + _length_at(message, at + 1)[0]
-                row.append(encode(message[start:at]))
-            elif marker == _NULL:
-                row.append(NULL)
-                at += 1
-            elif marker == _UNCHANGED:
-                row.append(NOT_SENT)
-                at += 1
-            else:
-                raise Undecodable(f"a value of {self.shape.table} has an unknown mark")
-        return row, at
 
     def _only_key(self, row: Row) -> Row:
         key_row: Row = [NOT_SENT] * len(row)

@@ -1,7 +1,7 @@
 """What the hub asks of a worker, and what it gets back.
 
-A worker's first frame says where the store is. Then a job goes in as one frame. Out come any number of `ROWS`
-frames, which join into a JSON array, and one `OUTCOME`.
+A worker's first frame says where the store is. Then a job goes in as one frame. Out come two: the rows as a JSON
+array, and the outcome. A large array is left in the worker's file instead, and its frame is empty.
 """
 
 import re
@@ -48,8 +48,7 @@ _SERVER_TYPES = {
     "time": "time",
 }
 
-JOB, ROWS, OUTCOME = range(3)
-_HEADER = struct.Struct("!BI")
+_HEADER = struct.Struct("!I")
 _WORD = re.compile("[a-z0-9_]+")
 
 Value: TypeAlias = bool | int | float | str | None
@@ -188,15 +187,16 @@ class OutOfMemory(Struct, frozen=True, tag=True):
 Outcome: TypeAlias = Done | Failed | OutOfMemory
 
 
-def write_frame(pipe: IO[bytes], kind: int, body: bytes | memoryview) -> None:
-    pipe.write(_HEADER.pack(kind, len(body)))
-    pipe.write(body)
+def write_frames(pipe: IO[bytes], *frames: bytes | bytearray) -> None:
+    for frame in frames:
+        pipe.write(_HEADER.pack(len(frame)))
+        pipe.write(frame)
     pipe.flush()
 
 
-def read_frame(pipe: IO[bytes]) -> tuple[int, bytes]:
-    kind, size = _HEADER.unpack(_read_exactly(pipe, _HEADER.size))
-    return kind, _read_exactly(pipe, size)
+def read_frame(pipe: IO[bytes]) -> bytes:
+    (size,) = _HEADER.unpack(_read_exactly(pipe, _HEADER.size))
+    return _read_exactly(pipe, size)
 
 
 def _read_exactly(pipe: IO[bytes], size: int) -> bytes:

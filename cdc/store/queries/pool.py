@@ -9,8 +9,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING
 
 import msgspec
@@ -32,9 +32,6 @@ LARGE_HEAP_BYTES = 768 << 20
 _MAX_IDLE = 4
 _IDLE_SECONDS = 10
 _WATCH_SECONDS = 0.2
-_ROWS_IN_MEMORY_BYTES = 1 << 20
-_PIPE_BYTES = 512 << 10
-"""A frame of rows fits, so that the worker need not wait for the hub."""
 
 
 class _Worker:
@@ -44,6 +41,7 @@ class _Worker:
         """Its pipes close a moment before the process is seen to have ended."""
         self.name = f"cdc-sql-{secrets.token_hex(6)}"
         """That of its sessions in PostgreSQL."""
+        self._file = scratch / self.name
         server = None
         if isinstance(store, Server):
             server = msgspec.structs.replace(store, parameters=store.parameters | {"application_name": self.name})
@@ -58,34 +56,37 @@ class _Worker:
                     "cdc.store.queries.worker",
                     self.name if server else str(store),
                     str(heap_bytes),
+                    str(self._file),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                pipesize=_PIPE_BYTES,
                 stderr=errors,
                 env=environment | {"SQLITE_TMPDIR": str(scratch)},
-                # Ctrl-C is meant for the hub, which ends its workers itself.
-                start_new_session=True,
+                # Ctrl-C is meant for the hub, which ends its workers itself. In a session of its own, Linux would
+                # give a worker as much time as the hub, however nice it is.
+                process_group=0,
             )
 
     @property
     def alive(self) -> bool:
         return not self._has_hung_up and self._process.poll() is None
 
-    def exchange(self, job: Job, rows: IO[bytes]) -> Outcome:
+    def exchange(self, job: Job) -> tuple[Outcome, IO[bytes]]:
         """Blocks until the job is done or the worker is gone."""
         assert self._process.stdin and self._process.stdout
         try:
-            frames, self._greeting = [*self._greeting, msgspec.msgpack.encode(job)], []
-            for body in frames:
-                jobs.write_frame(self._process.stdin, jobs.JOB, body)
-            while (frame := jobs.read_frame(self._process.stdout))[0] == jobs.ROWS:
-                rows.write(frame[1])
+            greeting, self._greeting = self._greeting, []
+            jobs.write_frames(self._process.stdin, *greeting, msgspec.msgpack.encode(job))
+            rows = jobs.read_frame(self._process.stdout)
+            outcome: Outcome = msgspec.msgpack.decode(jobs.read_frame(self._process.stdout), type=Outcome)
+            return outcome, self._file.open("rb") if isinstance(outcome, Done) and self._file.exists() else BytesIO(
+                rows
+            )
         except (EOFError, BrokenPipeError):
             self._has_hung_up = True
-            return Failed("The process that ran the query ended unexpectedly.", ErrorCode.UNAVAILABLE)
-        outcome: Outcome = msgspec.msgpack.decode(frame[1], type=Outcome)
-        return outcome
+            return Failed("The process that ran the query ended unexpectedly.", ErrorCode.UNAVAILABLE), BytesIO()
+        finally:
+            self._file.unlink(missing_ok=True)
 
     def kill(self) -> None:
         self._process.kill()
@@ -122,24 +123,20 @@ class QueryPool:
 
     async def run(self, job: Job) -> tuple[Done, IO[bytes]]:
         """The outcome, and a temporary file with the rows as JSON. Cancelling the call stops the job."""
-        rows = SpooledTemporaryFile(_ROWS_IN_MEMORY_BYTES, dir=str(self._scratch))  # noqa: SIM115
         try:
             async with self._running:
-                outcome = await self._attempt(job, rows, HEAP_BYTES)
+                outcome, rows = await self._attempt(job, HEAP_BYTES)
             if isinstance(outcome, OutOfMemory):
-                _forget(job, rows)
+                _forget(job)
                 async with self._large:
-                    outcome = await self._attempt(job, rows, LARGE_HEAP_BYTES)
-            if isinstance(outcome, OutOfMemory):
-                message = f"The query needs more than {LARGE_HEAP_BYTES >> 20} MiB of memory."
-                raise Refused(message, ErrorCode.LIMIT_EXCEEDED)
-            if isinstance(outcome, Failed):
-                raise Refused(outcome.message, ErrorCode(outcome.code))
-        except BaseException as error:
-            rows.close()
-            if isinstance(error, OSError):
-                raise Unavailable(f"The query cannot be run: {error.strerror}.") from None
-            raise
+                    outcome, rows = await self._attempt(job, LARGE_HEAP_BYTES)
+        except OSError as error:
+            raise Unavailable(f"The query cannot be run: {error.strerror}.") from None
+        if isinstance(outcome, OutOfMemory):
+            message = f"The query needs more than {LARGE_HEAP_BYTES >> 20} MiB of memory."
+            raise Refused(message, ErrorCode.LIMIT_EXCEEDED)
+        if isinstance(outcome, Failed):
+            raise Refused(outcome.message, ErrorCode(outcome.code))
         return outcome, rows
 
     def retire_idle(self) -> None:
@@ -155,26 +152,26 @@ class QueryPool:
             self._watch.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    async def _attempt(self, job: Job, rows: IO[bytes], heap_bytes: int) -> Outcome:
-        while (outcome := await self._attempt_once(job, rows, heap_bytes)) is None:
-            _forget(job, rows)
-        return outcome
+    async def _attempt(self, job: Job, heap_bytes: int) -> tuple[Outcome, IO[bytes]]:
+        while (answer := await self._attempt_once(job, heap_bytes)) is None:
+            _forget(job)
+        return answer
 
-    async def _attempt_once(self, job: Job, rows: IO[bytes], heap_bytes: int) -> Outcome | None:
+    async def _attempt_once(self, job: Job, heap_bytes: int) -> tuple[Outcome, IO[bytes]] | None:
         """None if the job had to give way to a change of one of its tables."""
         loop = asyncio.get_running_loop()
         worker = self._take(heap_bytes)
         reusable = False
-        exchange = loop.run_in_executor(self._threads, worker.exchange, job, rows)
+        exchange = loop.run_in_executor(self._threads, worker.exchange, job)
         try:
             while self._watch and not (await asyncio.wait([exchange], timeout=_WATCH_SECONDS))[0]:
                 if await loop.run_in_executor(self._threads, self._watch.is_in_the_way, worker.name):
                     worker.kill()
                     await exchange
                     return None
-            outcome = await exchange
+            outcome, rows = await exchange
             reusable = heap_bytes == HEAP_BYTES and not isinstance(outcome, OutOfMemory)
-            return outcome
+            return outcome, rows
         finally:
             exchange.cancel()
             if reusable and len(self._idle) < _MAX_IDLE:
@@ -191,9 +188,7 @@ class QueryPool:
         return _Worker(self._store, self._scratch, heap_bytes)
 
 
-def _forget(job: Job, rows: IO[bytes]) -> None:
+def _forget(job: Job) -> None:
     """What an attempt has left."""
-    rows.seek(0)
-    rows.truncate()
     if isinstance(job, Save):
         Path(job.path).unlink(missing_ok=True)

@@ -2,9 +2,11 @@
 
 import base64
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import repeat
-from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -12,7 +14,7 @@ import msgspec
 from cdc.model.errors import ErrorCode, Refused
 from cdc.model.fields import BINARIES, DECIMALS, FLOATS, INTEGER_BITS
 from cdc.model.shapes import find_name
-from cdc.store.queries.jobs import MAX_RESULT_BYTES, BinaryFormat, Field, Layout
+from cdc.store.queries.jobs import MAX_RESULT_BYTES, BinaryFormat, DataFormat, Field, Layout
 
 _CHUNK_BYTES = 256 << 10
 _CELL_BYTES = 16
@@ -37,7 +39,11 @@ _TOO_LARGE = (
     ' Ask for fewer rows, or set "returnCursor" and fetch them in parts from the cursor.'
 )
 
-_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')
+_NO_JSON = (msgspec.DecodeError, RecursionError)
+
+# A UNION can put any text into a payload's column. The check builds no objects.
+_as_json = msgspec.json.Decoder(msgspec.Raw).decode
 _encoder = msgspec.json.Encoder()
 
 
@@ -45,9 +51,6 @@ class RecordWriter:
     def __init__(self, fields: list[Field], layout: Layout, send: Callable[[memoryview], None]) -> None:
         self.count = 0
         self._send = send
-        self._as_objects = layout.data_format == "objects"
-        self._rows: list[Sequence[Any]] = []
-        self._waiting_bytes = 0
         self._row_bytes = _CELL_BYTES * len(fields)
         self._sent = 0
         self._seen: set[tuple[int, type]] = set()
@@ -58,6 +61,7 @@ class RecordWriter:
         excluded = {find_name(name, names, "The result") for name in layout.exclude_fields}
         self._places = [place for place in range(len(names)) if place in included and place not in excluded]
         self._names = [names[place] for place in self._places]
+        self._record = _record_type(tuple(self._names), layout.data_format)
         self._payloads = [place for place in self._places if fields[place].type == "json"]
         # The type speaks of the payload, under any alias, and not of a user's JSON field beside it.
         typed = [place for place in self._payloads if len(self._payloads) == 1 or names[place] == "source_payload"]
@@ -74,16 +78,24 @@ class RecordWriter:
             self._decimals = []
             self._converters |= {int: str, float: lambda number: str(_json_float(number))}
 
-    def add(self, row: Sequence[Any]) -> None:
-        """Rows wait until they fill a chunk, as whole columns convert much faster than single values."""
-        self._rows.append(row)
-        self.count += 1
-        self._waiting_bytes += sum(map(length_hint, row), self._row_bytes)
-        if self._waiting_bytes >= _CHUNK_BYTES:
-            self._flush()
+    def add_all(self, rows: Iterable[Sequence[Any]]) -> Sequence[Any]:
+        """Returns the last row, or an empty one. Values after those of the fields are passed over."""
+        row: Sequence[Any] = ()
+        chunk, size, row_bytes = [], 0, self._row_bytes
+        for row in rows:
+            chunk.append(row)
+            size += row_bytes
+            for value in row:
+                if type(value) is str or type(value) is bytes:
+                    size += len(value)
+            if size >= _CHUNK_BYTES:
+                self._encode(chunk)
+                chunk, size = [], 0
+        if chunk:
+            self._encode(chunk)
+        return row
 
     def finish(self) -> list[Field]:
-        self._flush()
         self._write(b"]" if self._sent else b"[]")
         return [Field(name, self._type_of(place)) for name, place in zip(self._names, self._places, strict=True)]
 
@@ -98,6 +110,9 @@ class RecordWriter:
             return [bool(own) if own in (0, 1) else value for own, value in zip(column, values, strict=True)]
         if str in kinds and (place in self._payloads or place in self._decimals):
             types = columns[self._payload_types[place]] if place in self._payload_types else ["json"] * len(column)
+            if kinds == {str} and set(types) == {"json"}:
+                with suppress(*_NO_JSON):
+                    return list(map(_as_json, column))
             return [
                 _payload(own) if kind == "json" and type(own) is str else value
                 for own, value, kind in zip(column, values, types, strict=True)
@@ -114,26 +129,33 @@ class RecordWriter:
             return declared
         return _VALUE_TYPES.get(seen, "variant")
 
-    def _flush(self) -> None:
-        if not self._rows:
-            return
-        columns = list(zip(*self._rows, strict=True))
+    def _encode(self, rows: list[Sequence[Any]]) -> None:
+        """Whole columns convert much faster than single values."""
+        self.count += len(rows)
+        columns = list(zip(*rows, strict=True))
         converted = [self._convert(columns, place) for place in self._places]
-        rows = zip(*converted, strict=True) if converted else repeat((), len(self._rows))
-        records = map(dict, map(zip, repeat(self._names), rows)) if self._as_objects else rows
+        records = map(self._record, *converted) if converted else repeat(self._record(), len(rows))
         content = bytearray()
         _encoder.encode_into(list(records), content)
         # The chunks join into one array.
         content[0] = ord("," if self._sent else "[")
-        self._rows, self._waiting_bytes = [], 0
         self._write(memoryview(content)[:-1])
 
     def _write(self, content: bytes | memoryview) -> None:
         self._sent += len(content)
         if self._sent > MAX_RESULT_BYTES:
             raise Refused(_TOO_LARGE, ErrorCode.LIMIT_EXCEEDED)
-        for start in range(0, len(content), 2 * _CHUNK_BYTES):
-            self._send(memoryview(content)[start : start + 2 * _CHUNK_BYTES])
+        self._send(memoryview(content))
+
+
+@lru_cache(maxsize=16)
+def _record_type(names: tuple[str, ...], data_format: DataFormat) -> Callable[..., object]:
+    """A struct is made in a fifth of the time of a dict, but cannot have a name that JSON has to escape."""
+    if data_format == "objects" and any(_ESCAPED.search(name) for name in names):
+        return lambda *values: dict(zip(names, values, strict=True))
+    own = [f"field{place}" for place in range(len(names))]
+    renamed = dict(zip(own, names, strict=True)) if data_format == "objects" else None
+    return msgspec.defstruct("Record", own, rename=renamed, array_like=data_format == "arrays", gc=False)
 
 
 def distinct_names(names: list[str]) -> list[str]:
@@ -167,9 +189,7 @@ def _blob(content: bytes, binary_format: BinaryFormat) -> str | list[int]:
 
 
 def _payload(text: str) -> msgspec.Raw | str:
-    # A UNION can put any text into a payload's column. The check builds no objects.
     try:
-        _check_json(text)
-    except (msgspec.DecodeError, RecursionError):
+        return _as_json(text)
+    except _NO_JSON:
         return text
-    return msgspec.Raw(text)

@@ -29,8 +29,8 @@ class Rows(ABC):
     def id_at(self, position: int, backwards: bool, offset: int) -> int | None: ...
 
     @abstractmethod
-    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[tuple[int, Sequence[Any]]]:
-        """Each row with its id."""
+    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[Sequence[Any]]:
+        """Each row's values, followed by its id."""
 
 
 class Filter(NamedTuple):
@@ -51,9 +51,8 @@ def scan(rows: Rows, job: Scan, send: Callable[[memoryview], None]) -> Done:
         position = gap_behind(last_skipped, back) if last_skipped else 0 if back else max(end, position)
 
     writer = RecordWriter(rows.fields, job.layout, send)
-    for row_id, values in rows.read(position, job.backwards, job.limit):
-        writer.add(values)
-        position = gap_behind(row_id, job.backwards)
+    if last := writer.add_all(rows.read(position, job.backwards, job.limit)):
+        position = gap_behind(last[-1], job.backwards)
     more = writer.count == job.limit and rows.id_at(position, job.backwards, 0) is not None
     return Done(writer.finish(), writer.count, more, position)
 
@@ -116,9 +115,8 @@ class FileRows(Rows):
         found = self._select(self._key, position, backwards, 1, offset).fetchone()
         return int(found[0]) if found else None
 
-    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[tuple[int, Sequence[Any]]]:
-        rows = self._select(f"{self._key}, *", position, backwards, -1 if limit is None else limit, 0)
-        return ((row[0], row[1:]) for row in rows)
+    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[Sequence[Any]]:
+        return self._select(f"*, {self._key}", position, backwards, -1 if limit is None else limit, 0)
 
     def _select(self, columns: str, position: int, backwards: bool, limit: int, offset: int) -> sqlite3.Cursor:
         side, order = ("<=", "DESC") if backwards else (">", "ASC")

@@ -1,6 +1,7 @@
-"""A worker process: `python -m cdc.store.queries.worker STORE HEAP_BYTES`. It takes one job at a time.
+"""A worker process: `python -m cdc.store.queries.worker STORE HEAP_BYTES FILE`. It takes one job at a time.
 
-STORE is a SQLite file, or for PostgreSQL only a label: a password belongs on no command line.
+STORE is a SQLite file, or for PostgreSQL only a label: a password belongs on no command line. FILE takes
+large results.
 """
 
 import os
@@ -21,6 +22,7 @@ from cdc.model.errors import CdcError, ErrorCode
 from cdc.store.queries import guard, jobs, outputs
 from cdc.store.queries.edits import gather
 from cdc.store.queries.jobs import MAX_RESULT_BYTES, MAX_SCRATCH_BYTES, Done, Failed, Job, Outcome, Save, Scan, Server
+from cdc.store.queries.outputs import Send
 from cdc.store.queries.scans import FileRows, scan
 
 _NO_ROOM = (
@@ -30,8 +32,8 @@ _NO_ROOM = (
 )
 
 
-def main(store: str, heap_bytes: int) -> None:
-    os.nice(5)
+def main(store: str, heap_bytes: int, file: Path) -> None:
+    os.nice(10)
     _lower_limit(resource.RLIMIT_FSIZE, MAX_SCRATCH_BYTES)
     if sys.platform == "linux":
         # SQLite's limit does not cover the copies that encoding makes.
@@ -42,8 +44,9 @@ def main(store: str, heap_bytes: int) -> None:
     threading.Thread(target=_receive, args=[inbox], daemon=True).start()
     run = _open(msgspec.msgpack.decode(inbox.get(), type=Server | None) or Path(store))
     while True:
-        outcome = _attempt(run, msgspec.msgpack.decode(inbox.get(), type=Job))
-        jobs.write_frame(sys.stdout.buffer, jobs.OUTCOME, msgspec.msgpack.encode(outcome))
+        rows = outputs.Spill(file)
+        outcome = _attempt(run, msgspec.msgpack.decode(inbox.get(), type=Job), rows.add)
+        jobs.write_frames(sys.stdout.buffer, rows.finish(), msgspec.msgpack.encode(outcome))
 
 
 def _lower_limit(kind: int, wanted: int) -> None:
@@ -57,20 +60,16 @@ def _receive(inbox: queue.SimpleQueue[bytes]) -> None:
     try:
         with os.fdopen(sys.stdin.fileno(), "rb") as pipe:
             while True:
-                inbox.put(jobs.read_frame(pipe)[1])
+                inbox.put(jobs.read_frame(pipe))
     finally:
         os._exit(0)
 
 
-def _send_rows(content: memoryview) -> None:
-    jobs.write_frame(sys.stdout.buffer, jobs.ROWS, content)
-
-
-def _attempt(run: Callable[[Job], Done], job: Job) -> Outcome:
+def _attempt(run: Callable[[Job, Send], Done], job: Job, send: Send) -> Outcome:
     try:
         if isinstance(job, Scan) and isinstance(job.source, jobs.SavedResult):
-            return _run_on_file(Path(job.source.path), job)
-        return run(job)
+            return _run_on_file(Path(job.source.path), job, send)
+        return run(job, send)
     except CdcError as error:
         return Failed(str(error), error.code)
     except MemoryError:
@@ -84,30 +83,30 @@ def _attempt(run: Callable[[Job], Done], job: Job) -> Outcome:
         return Failed(f"SQL error: {str(error).rstrip('.')}.", ErrorCode.BAD_SQL)
 
 
-def _open(store: Path | Server) -> Callable[[Job], Done]:
+def _open(store: Path | Server) -> Callable[[Job, Send], Done]:
     if isinstance(store, Path):
         return partial(_run_on_file, store)
     from cdc.store.queries.postgres.runner import Runner
 
-    return partial(Runner(store).run, send=_send_rows)
+    return Runner(store).run
 
 
-def _run_on_file(path: Path, job: Job) -> Done:
+def _run_on_file(path: Path, job: Job, send: Send) -> Done:
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)) as connection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_RESULT_BYTES)
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.execute("BEGIN")
         if isinstance(job, Scan):
-            return scan(FileRows(connection, job.source), job, _send_rows)
+            return scan(FileRows(connection, job.source), job, send)
         outputs.watch_disk(connection, every=20_000)
         if isinstance(job, jobs.Gather):
-            return gather(connection, job, _send_rows)
+            return gather(connection, job, send)
         fields, rows = guard.select(connection, job.statement)
         with closing(rows):
             if isinstance(job, Save):
                 return outputs.save(fields, rows, job.path)
-            return outputs.write(fields, islice(rows, job.skip, None), job.layout, job.limit, _send_rows)
+            return outputs.write(fields, islice(rows, job.skip, None), job.layout, job.limit, send)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
 from sqlalchemy import update
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.exc import DatabaseError
 
 from cdc.model.errors import Refused, Unavailable
 from cdc.store import catalogue
 from cdc.store.backend import READERS, Backend, NoRoom
 from cdc.store.migrate import check_revision, migrate
-from cdc.store.sqlite.engine import open_engine
+from cdc.store.sqlite.engine import driver_of, open_engine
 from cdc.store.sqlite.room import Reserve, Room
 from cdc.store.tables import read_last_arrival, read_tables
 from cdc.support.sqlite_files import open_untouched
@@ -35,11 +35,9 @@ class SqliteBackend(Backend):
                 migrate(self.connection)
                 self.first_tables = read_tables(self.connection)
                 self._last_arrival = self.first_arrival = read_last_arrival(self.connection)
-        except DatabaseError as error:
-            raise Refused(f"The store {path} cannot be opened: {error.orig}") from None
-        writer = self.connection.connection.dbapi_connection
-        assert isinstance(writer, sqlite3.Connection)
-        self._room: Room = Room(path, writer, self.empty_log)
+        except (DatabaseError, sqlite3.DatabaseError) as error:
+            raise Refused(f"The store {path} cannot be opened: {_unwrapped(error)}") from None
+        self._room: Room = Room(path, driver_of(self.connection), self.empty_log)
 
     @property
     def disk_full(self) -> str:
@@ -61,10 +59,11 @@ class SqliteBackend(Backend):
         # A failed COMMIT can leave the transaction open.
         self.connection.rollback()
         self.connection.connection.rollback()
-        if isinstance(error, OperationalError) and _is_passing(error):
+        code = getattr(_unwrapped(error), "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY):
             with suppress(sqlite3.Error, OSError):
-                self._room.note_failure(says_full=_code(error) == sqlite3.SQLITE_FULL)
-            cause = f"The hub's store cannot be written: {error.orig}."
+                self._room.note_failure(says_full=code == sqlite3.SQLITE_FULL)
+            cause = f"The hub's store cannot be written: {_unwrapped(error)}."
             return NoRoom(f"{cause} {self.disk_full}") if self.disk_full else Unavailable(cause)
         return error
 
@@ -93,9 +92,5 @@ def _refuse_newer(path: Path) -> None:
             check_revision(revision)
 
 
-def _code(error: OperationalError) -> int:
-    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
-
-
-def _is_passing(error: OperationalError) -> bool:
-    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
+def _unwrapped(error: Exception) -> BaseException | None:
+    return error.orig if isinstance(error, DatabaseError) else error

@@ -14,6 +14,7 @@ from cdc.model.rows import PAYLOAD, TYPE, Row
 from cdc.store import catalogue
 from cdc.store.dialect import TOPIC_BUCKET, Condition, Dialect, Events, Scan
 from cdc.store.queries.jobs import quote
+from cdc.store.sqlite.engine import driver_of
 from cdc.store.sqlite.inserts import field_names, insert_alike, insert_events
 
 _ORDERS = {"id": ("id",), "bucket": (f"id / {TOPIC_BUCKET}", "id"), "topic": ("topic",)}
@@ -32,6 +33,9 @@ class SqliteDialect(Dialect):
     in_ids = in_texts = f"IN ({listed_ids})"
     payload = "coalesce(CAST(source_payload AS BLOB), x'')"
     payload_size = "coalesce(length(CAST(own.source_payload AS BLOB)), 0)"
+
+    def run(self, connection: Connection, statement: str, values: tuple[object, ...]) -> Sequence[Any]:
+        return driver_of(connection).execute(statement, values).fetchall()
 
     def size(self, field: UserField) -> str:
         return f"coalesce(length(CAST(own.{quote(field.name)} AS BLOB)), 0)"

@@ -34,6 +34,13 @@ def open_engine(path: Path, *, writer: bool, connections: int) -> Engine:
     # Left to itself, the driver begins no transaction for reads or DDL.
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if writer else "BEGIN")
+        driver_of(connection).execute("BEGIN IMMEDIATE" if writer else "BEGIN")
 
     return engine
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    """Its errors are not wrapped in SQLAlchemy's."""
+    driver = connection.connection.dbapi_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver

@@ -1,4 +1,8 @@
-"""Inserting many rows with few statements."""
+"""Inserting many rows with few statements.
+
+A failure undoes the whole transaction. So the statements say `OR FAIL` and call no function, which spares SQLite the
+temporary file in which it would prepare to undo each by itself.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,6 +14,7 @@ from sqlalchemy import Connection
 from cdc.model.messages import Message
 from cdc.store.dialect import Events
 from cdc.store.queries.jobs import quote
+from cdc.store.sqlite.engine import driver_of
 
 _COLUMNS = "id, arrival, create_ts, source_payload_type, topic, qos, retain, client_id, properties, source_payload"
 _ROWS_PER_STATEMENT = (1, 2, 4, 8, *range(16, 257, 16))
@@ -30,7 +35,7 @@ def insert_events(connection: Connection, table: str, events: Events) -> None:
                 (events.first_id + at, events.first_arrival + at, events.create_ts, *payloads[at : at + size])
                 for at in starts
             ]
-            connection.exec_driver_sql(f"INSERT INTO {quote(table)} {_event_values(size)}", values)
+            driver_of(connection).executemany(f"INSERT OR FAIL INTO {quote(table)} {_event_values(size)}", values)
             done = starts[-1] + size
 
 
@@ -44,7 +49,7 @@ def insert_alike(connection: Connection, table: str, messages: Sequence[Message]
         size = _ROWS_PER_STATEMENT[bisect_left(_ROWS_PER_STATEMENT, len(run))]
         rows = map(_values_with_fields if fields else _values, run)
         values = (*chain.from_iterable(rows), *padding * (size - len(run)))
-        connection.exec_driver_sql(_insertion(quote(table), size, fields), values)
+        driver_of(connection).execute(_insertion(quote(table), size, fields), values)
 
 
 def field_names(row: Message) -> tuple[str, ...]:
@@ -81,10 +86,10 @@ def _event_values(count: int) -> str:
 def _insertion(table: str, rows: int, fields: tuple[str, ...] = ()) -> str:
     """Rows with the id 0 only fill the statement up."""
     values = [f"column{number}" for number in range(1, 11 + len(fields))]
-    values[4:9] = [f"nullif({value}, -1)" for value in values[4:9]]
+    values[4:9] = [f"CASE WHEN {value} <> -1 THEN {value} END" for value in values[4:9]]
     values[9] = "CASE column4 WHEN 'binary' THEN column10 ELSE CAST(column10 AS TEXT) END"
     row = f"({', '.join('?' * len(values))})"
     return (
-        f"INSERT INTO {table} ({', '.join([_COLUMNS, *fields])})"
+        f"INSERT OR FAIL INTO {table} ({', '.join([_COLUMNS, *fields])})"
         f" SELECT {', '.join(values)} FROM (VALUES {', '.join([row] * rows)}) WHERE column1"
     )

@@ -59,13 +59,13 @@ class ServerRows(Rows):
 
     def id_at(self, position: int, backwards: bool, offset: int) -> int | None:
         if self._filter:
-            found = [row_id for row_id, _ in islice(self.read(position, backwards, offset + 1), offset, None)]
+            found = [row[-1] for row in islice(self.read(position, backwards, offset + 1), offset, None)]
         else:
             query = f"SELECT id {self._beyond(position, backwards)} LIMIT 1 OFFSET {offset}"
             found = [row_id for (row_id,) in self._link.execute(query)]
         return found[0] if found else None
 
-    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[tuple[int, Sequence[Any]]]:
+    def read(self, position: int, backwards: bool, limit: int | None) -> Iterator[Sequence[Any]]:
         page, count = _FILTERED_PAGE if self._filter else limit, 0
         while count != limit:
             query = f"SELECT * {self._beyond(position, backwards)} LIMIT {'ALL' if page is None else page}"
@@ -77,7 +77,7 @@ class ServerRows(Rows):
                     not self._filter or self._filter.passes([row[at] for at in self._filter.places])
                 ):
                     count += 1
-                    yield row[0], row
+                    yield *row, row[0]
             if rows != page:
                 return
 
