@@ -20,9 +20,9 @@ IDLE_SECONDS = 0.5
 BATCH_BYTES = 4 << 20
 BATCH_BYTES_EACH = 12 << 10
 """For each stream with events. With hundreds, their batches would otherwise cost more than the events in them."""
-SHORTEST_GROUPING = 0.006
+SHORTEST_GROUPING = 0.005
 LONGEST_GROUPING = 0.05
-GROUPING_PER_EVENT = 0.00005
+GROUPING_PER_EVENT = 0.00003
 BACKLOG_ITEMS = 400
 """A read that gives so many has probably left more behind."""
 BACKLOG_GROUPING = 0.25

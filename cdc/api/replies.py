@@ -14,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from cdc.model.errors import CdcError, ErrorCode
 
 _MEDIA_TYPE = "application/json"
-_CHUNK_BYTES = 512 << 10
+_CHUNK_BYTES = 256 << 10
 _MAX_MESSAGE_LENGTH = 2000
 
 
@@ -80,9 +80,11 @@ class Reply:
             if self.size <= _CHUNK_BYTES:
                 yield self.read()
                 return
+            # The files have just been written, so reading them takes less than a trip to a thread.
             for part in self._parts:
-                while chunk := await asyncio.to_thread(part.read, _CHUNK_BYTES):
+                while chunk := part.read(_CHUNK_BYTES):
                     yield chunk
+                    await asyncio.sleep(0)
 
     def close(self) -> None:
         for part in self._parts:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import zstandard
 from msgspec.structs import replace
-from sqlalchemy import case, update
+from sqlalchemy import update
 
 from cdc.hub.cluster.core import Cluster
 from cdc.hub.records import Advanced, HeadMoved, StreamRecord, WatermarksMoved
@@ -23,6 +23,7 @@ from cdc.model.log_input import Run
 from cdc.model.messages import Message
 from cdc.model.protocol import MAX_EVENT_BYTES, Batch, Head, Part, Push, Receipt, ShapeRecord
 from cdc.store import catalogue
+from cdc.store.dialect import listed
 from cdc.store.extents import Extent, forget_size, save_extent
 from cdc.store.transaction import Transaction
 from cdc.store.views import add_shapes
@@ -281,18 +282,14 @@ def _move_head(
 
 
 def move_watermarks(registry: Registry, transaction: Transaction, streams: list[StreamRecord], watermark: str) -> None:
-    heads, point = catalogue.heads.c, _point(watermark)
+    dialect, point = transaction.dialect, _point(watermark)
     identities = {stream.id: stream.identity for stream in streams}
-    moved = transaction.connection.scalars(
-        update(catalogue.heads)
-        .where(heads.stream_id.in_(identities), heads.watermark < watermark)
-        .values(
-            watermark=watermark, highest_point=case((heads.highest_point < point, point), else_=heads.highest_point)
-        )
-        .returning(heads.stream_id)
-    ).all()
-    if moved:
-        transaction.tell(WatermarksMoved([identities[stream_id] for stream_id in moved], watermark, point))
+    statement = (
+        f"UPDATE {catalogue.heads.name} SET watermark = ?, highest_point = {dialect.greatest}(highest_point, ?)"
+        f" WHERE stream_id {dialect.in_ids} AND watermark < ? RETURNING stream_id"
+    )
+    if moved := dialect.run(transaction.connection, statement, (watermark, point, listed([*identities]), watermark)):
+        transaction.tell(WatermarksMoved([identities[stream_id] for (stream_id,) in moved], watermark, point))
 
 
 def _point(watermark: str) -> int:

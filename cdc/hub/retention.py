@@ -186,6 +186,7 @@ class Purger:
         if stretch.rows and (silent := await self._needs.announce_purge(table_id, stretch.last_id)):
             return False, silent
         if stretch.rows or extent != stored:
+            await self._pace.await_lull(now_ms())
             done = self._store.submit(partial(_purge, table_id=table_id, stored=stored, extent=extent, stretch=stretch))
             try:
                 await asyncio.shield(done)

@@ -60,6 +60,13 @@ class Backend(ABC):
         """Looks after the disk, between transactions. Returns whether there is more to do at once."""
         return False
 
+    @property
+    def wants_lull(self) -> bool:
+        return False
+
+    def use_lull(self) -> None:  # noqa: B027
+        """Just after a commit, while no write waits: does what would else hold a later commit up."""
+
     @abstractmethod
     def begin(self) -> int:
         """Waits for other writers, and returns the last arrival."""

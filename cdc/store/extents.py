@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Boolean, Column, Connection, ForeignKey, Integer, Table, insert, select, update
+from sqlalchemy import BigInteger, Boolean, Column, Connection, ForeignKey, Integer, Table
 
 from cdc.model.fields import UserField
 from cdc.store import catalogue
@@ -59,14 +59,19 @@ class Estimate(NamedTuple):
 
 
 def read_extent(connection: Connection, table_id: int) -> Extent:
-    row = connection.execute(select(extents).where(extents.c.table_id == table_id)).first()
-    return Extent(*row[1:]) if row else Extent()
+    query = f"SELECT {', '.join(Extent._fields)} FROM {extents.name} WHERE table_id = ?"
+    for purged_id, measured_id, measured_bytes, has_gaps in dialect_of(connection).run(connection, query, (table_id,)):
+        return Extent(purged_id, measured_id, measured_bytes, bool(has_gaps))
+    return Extent()
 
 
 def save_extent(transaction: Transaction, table_id: int, extent: Extent) -> None:
-    values = extent._asdict()
-    if not transaction.connection.execute(update(extents).where(extents.c.table_id == table_id), values).rowcount:
-        transaction.connection.execute(insert(extents), values | {"table_id": table_id})
+    columns = ", ".join(Extent._fields)
+    statement = (
+        f"INSERT INTO {extents.name} (table_id, {columns}) VALUES (?, ?, ?, ?, ?)"
+        f" ON CONFLICT (table_id) DO UPDATE SET ({columns}) = (?, ?, ?, ?)"
+    )
+    transaction.dialect.run(transaction.connection, statement, (table_id, *extent, *extent))
 
 
 def forget_size(transaction: Transaction, table_id: int, *, leaves_gaps: bool) -> None:

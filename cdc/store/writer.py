@@ -99,6 +99,8 @@ class Writer:
             else:
                 for work, done in group:
                     self._conclude([(work, done)], await self._commit([work]))
+            if not self._queue and self._backend.wants_lull:
+                await self.on_thread(self._backend.use_lull)
 
     async def _serve_catching_up(self) -> None:
         waiting, self._catching_up = self._catching_up, []

@@ -1,6 +1,7 @@
 """A file that only this process writes."""
 
 import sqlite3
+import time
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 
@@ -15,6 +16,10 @@ from cdc.store.sqlite.engine import driver_of, open_engine
 from cdc.store.sqlite.room import Reserve, Room
 from cdc.store.tables import read_last_arrival, read_tables
 from cdc.support.sqlite_files import open_untouched
+
+LULL_COMMITS = 12
+LULL_SECONDS = 0.1
+"""After at least so many and so long, the log moves into the file. Left to SQLite, a whole log takes one commit 25 ms."""
 
 _MOVE_ARRIVALS = update(catalogue.arrivals)
 
@@ -38,10 +43,20 @@ class SqliteBackend(Backend):
         except (DatabaseError, sqlite3.DatabaseError) as error:
             raise Refused(f"The store {path} cannot be opened: {_unwrapped(error)}") from None
         self._room: Room = Room(path, driver_of(self.connection), self.empty_log)
+        self._commits_since_lull = 0
+        self._lull_at = 0.0
 
     @property
     def disk_full(self) -> str:
         return self._room.shortage
+
+    @property
+    def wants_lull(self) -> bool:
+        return self._commits_since_lull >= LULL_COMMITS and time.monotonic() >= self._lull_at + LULL_SECONDS
+
+    def use_lull(self) -> None:
+        self._room.move_log()
+        self._commits_since_lull, self._lull_at = 0, time.monotonic()
 
     def begin(self) -> int:
         self._room.check()
@@ -54,6 +69,7 @@ class SqliteBackend(Backend):
             self.connection.execute(_MOVE_ARRIVALS, {"last": last_arrival})
         self.connection.commit()
         self._last_arrival = last_arrival
+        self._commits_since_lull += 1
 
     def undo(self, error: Exception) -> Exception:
         # A failed COMMIT can leave the transaction open.

@@ -101,11 +101,11 @@ class SqliteDialect(Dialect):
     @contextmanager
     def zeroing(self, connection: Connection) -> Iterator[None]:
         """Otherwise a free page keeps its content until it is used again."""
-        connection.exec_driver_sql("PRAGMA secure_delete = ON").close()
+        self.run(connection, "PRAGMA secure_delete = ON", ())
         try:
             yield
         finally:
-            connection.exec_driver_sql("PRAGMA secure_delete = FAST").close()
+            self.run(connection, "PRAGMA secure_delete = FAST", ())
 
     def stored_name(self, name: str) -> str:
         return name

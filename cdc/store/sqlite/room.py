@@ -109,6 +109,12 @@ class Room:
         self._survey()
         return has_shrunk
 
+    def move_log(self) -> None:
+        """Into the store, as far as readers allow. A fault shows at a later commit."""
+        with suppress(sqlite3.Error, OSError):
+            if not self.shortage and self._log_fits():
+                self._pragma("wal_checkpoint(PASSIVE)")
+
     def _shrink(self) -> bool:
         if not self._pragma("freelist_count") or self._pragma("auto_vacuum") != _INCREMENTAL:
             self._is_shrinking = bool(self.shortage)
