@@ -20,7 +20,7 @@ IDLE_SECONDS = 0.5
 BATCH_BYTES = 4 << 20
 BATCH_BYTES_EACH = 12 << 10
 """For each stream with events. With hundreds, their batches would otherwise cost more than the events in them."""
-SHORTEST_GROUPING = 0.005
+SHORTEST_GROUPING = 0.003
 LONGEST_GROUPING = 0.05
 GROUPING_PER_EVENT = 0.00003
 BACKLOG_ITEMS = 400

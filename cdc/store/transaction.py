@@ -24,6 +24,10 @@ FRESH_BYTES = 1 << 20
 _tables = catalogue.tables.c
 _BY_ID = _tables.id == bindparam("table_id")
 _FIND_TABLE = select(_tables.id).where(_BY_ID)
+_cursors = catalogue.cursors.c
+_MOVE_CURSOR = update(catalogue.cursors).where(
+    _cursors.consumer == bindparam("owner"), _cursors.table_id == bindparam("table")
+)
 _MOVE_HEAD = (
     f"UPDATE {catalogue.tables.name} SET last_id = last_id + ?, last_time_ms = {{greatest}}(last_time_ms, ?),"
     " last_arrival = ? WHERE id = ? RETURNING name, last_id, last_time_ms"
@@ -146,10 +150,9 @@ class Transaction:
 
     def move_cursors(self, consumer: str, last_ids: Mapping[int, int]) -> None:
         """Records, for each table id, the last row that a consumer has confirmed. Dropped tables are passed over."""
-        cursor = catalogue.cursors.c
         for table_id, last_id in last_ids.items():
-            own = (cursor.consumer == consumer) & (cursor.table_id == table_id)
-            moved = self.connection.execute(update(catalogue.cursors).where(own).values(last_id=last_id)).rowcount
+            move = {"owner": consumer, "table": table_id, "last_id": last_id}
+            moved = self.connection.execute(_MOVE_CURSOR, move).rowcount
             if not moved and self.connection.execute(_FIND_TABLE, {"table_id": table_id}).first():
                 values = {"consumer": consumer, "table_id": table_id, "last_id": last_id}
                 self.connection.execute(insert(catalogue.cursors).values(values))

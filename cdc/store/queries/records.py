@@ -2,6 +2,7 @@
 
 import base64
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from cdc.model.fields import BINARIES, DECIMALS, FLOATS, INTEGER_BITS
 from cdc.model.shapes import find_name
 from cdc.store.queries.jobs import MAX_RESULT_BYTES, BinaryFormat, DataFormat, Field, Layout
 
-_CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 128 << 10
 _CELL_BYTES = 16
 """What a value counts beside its length."""
 _VALUE_TYPES = {
@@ -91,6 +92,8 @@ class RecordWriter:
             if size >= _CHUNK_BYTES:
                 self._encode(chunk)
                 chunk, size = [], 0
+                # Where cores are short, a live change would else wait for the end of this turn at each of its steps.
+                os.sched_yield()
         if chunk:
             self._encode(chunk)
         return row

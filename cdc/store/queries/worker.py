@@ -11,7 +11,7 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,8 @@ def main(store: str, heap_bytes: int, file: Path) -> None:
     os.nice(10)
     _lower_limit(resource.RLIMIT_FSIZE, MAX_SCRATCH_BYTES)
     if sys.platform == "linux":
+        with suppress(OSError):  # It then never interrupts another process on waking.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         # SQLite's limit does not cover the copies that encoding makes.
         _lower_limit(resource.RLIMIT_DATA, 2 * heap_bytes + (128 << 20))
     with closing(sqlite3.connect(":memory:")) as connection:

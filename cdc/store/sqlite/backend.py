@@ -19,7 +19,7 @@ from cdc.support.sqlite_files import open_untouched
 
 LULL_COMMITS = 12
 LULL_SECONDS = 0.1
-"""After at least so many and so long, the log moves into the file. Left to SQLite, a whole log takes one commit 25 ms."""
+"""After so many and so long, the log moves into the file. Left to SQLite, that holds one commit up for 25 ms."""
 
 _MOVE_ARRIVALS = update(catalogue.arrivals)
 
