@@ -1,5 +1,5 @@
-# The full image has a compiler, with which capture from PostgreSQL is faster.
 FROM python:3.11 AS build
+# That image has a compiler, with which capture from PostgreSQL is faster.
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/cdc && /opt/cdc/bin/pip install --no-cache-dir --constraint constraints.txt '.[all]'

@@ -8,6 +8,7 @@ import pytest
 
 from cdc.model.errors import ErrorCode
 from cdc.store.queries import pool
+from cdc.store.queries.jobs import quote
 from tests.api.served import ENDLESS, read_reply
 from tests.support.stores import ON_POSTGRES, only_on_sqlite
 from tests.support.user_sql import busy_workers, either, running_queries, zeros
@@ -119,3 +120,17 @@ asyncio.run(queries.run(jobs.Save(jobs.Statement({ENDLESS!r}, [], [], ["admin"],
     wait_until(has_ended)
     if ON_POSTGRES:
         wait_until(lambda: not running_queries(hub.store))
+
+
+def test_large_result_leaves_no_file_and_is_not_mixed_with_the_next(hub, api):
+    hub.add_table("bulky", [b'"%06d%b"' % (number, b"x" * 1000) for number in range(3000)])
+    for count in (3000, 1, 2000):
+        rows = api.rows(f"SELECT source_payload FROM bulky ORDER BY id LIMIT {count}")
+        assert rows == [[f"{number:06d}{'x' * 1000}"] for number in range(count)]
+        assert list(hub.scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ['a"b', "a\\b", "a\tb", "é 1", "class", "field1", "__init__"])
+def test_any_name_can_be_a_records_key(api, name):
+    sql = f"SELECT 1 AS {quote(name)}, 2 AS other"
+    assert api("getRecordsUsingSQL", {"dataFormat": "objects"}, sql=sql)["data"] == [{name: 1, "other": 2}]

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SLOW_WAYS = ["git", "no compiler", "failing compiler"]
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -18,8 +20,12 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_installed_package_runs_the_demo(tmp_path, way):
+@pytest.mark.parametrize("way", ["wheel", *(pytest.param(way, marks=pytest.mark.slow) for way in SLOW_WAYS)])
+def test_installed_package_runs_the_demo(tmp_path, monkeypatch, way):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    compiler = {"no compiler": "no-such-compiler", "failing compiler": "false"}.get(way)
+    if compiler:
+        monkeypatch.setenv("CC", compiler)
     project = tmp_path / "project"
     for package in ("cdc", "connectors"):
         shutil.copytree(ROOT / package, project / package, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
@@ -36,6 +42,14 @@ def test_installed_package_runs_the_demo(tmp_path, way):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package, cwd=tmp_path)
+
+    reading = (
+        "from connectors.postgres import tuples; print(tuples.read_tuple(b'\\0\\1n', 0, [bytes]), tuples.__file__)"
+    )
+    row, _, file = run(tmp_path / "venv/bin/python", "-c", reading, cwd=tmp_path).partition(") ")
+    assert row == "([b'null'], 3"
+    has_compiler = shutil.which("cc") and Path(sysconfig.get_path("include"), "Python.h").exists()
+    assert file.strip().endswith(".so" if has_compiler and not compiler else ".py")
 
     cdc = tmp_path / "venv/bin/cdc"
     # The tour starts several interpreters, which should not each compile the libraries anew.

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from itertools import chain
 
+import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -15,6 +16,7 @@ from cdc.model.errors import Refused
 from cdc.model.messages import Message
 from cdc.store import catalogue
 from cdc.store.database import Store
+from cdc.store.sqlite import backend as sqlite_backend
 from cdc.store.tables import read_messages
 from tests.support import stores
 
@@ -124,3 +126,34 @@ def test_events_keep_their_bytes_and_numbers_however_many_come_at_once(tmp_path)
 
     stored = [(each.id, each.arrival, each.payload) for each in with_store(tmp_path / "hub.db", work)]
     assert stored == [(number, number + 2, payload) for number, payload in enumerate(chain(*runs), 1)]
+
+
+@stores.only_on_sqlite("it looks at the files")
+def test_appending_opens_no_temporary_file(tmp_path):
+    def append(transaction, table):
+        before = psutil.Process().num_fds()
+        for _ in range(5):
+            transaction.append_json(table.id, [b"1" * 900] * 200)
+            transaction.append([Message(b"1" * 900, f"t/{n}", table_id=table.id) for n in range(200)])
+        return psutil.Process().num_fds() - before
+
+    async def work(store):
+        table = await store.write(lambda transaction: transaction.create_table("t"))
+        return await store.write(lambda transaction: append(transaction, table))
+
+    assert with_store(tmp_path / "hub.db", work) <= 0
+
+
+@stores.only_on_sqlite("it looks at the files")
+def test_log_moves_between_commits_before_it_is_long(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_backend, "LULL_SECONDS", 0)
+
+    async def work(store):
+        table = await store.write(lambda transaction: transaction.create_table("t"))
+        await store.empty_log()
+        for _ in range(150):
+            await store.write(lambda transaction: transaction.append_json(table.id, [b"1" * 900] * 20))
+            await asyncio.sleep(0)
+        return (tmp_path / "hub.db-wal").stat().st_size
+
+    assert with_store(tmp_path / "hub.db", work) < 4 << 20
