@@ -4,7 +4,7 @@ PROVIDE := $(BIN)/python -m scripts.provide
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -n 4
 # The last of these is compiled by the install.
-INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py connectors/postgres/tuples.py
+INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py connectors/postgres/tuple_data.py
 # The suites that are about sources and targets alone, or always use PostgreSQL.
 STORE_BLIND := chaos cli/test_install.py cluster filters mysql postgres postgres_store replica sqlite triggers
 

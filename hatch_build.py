@@ -11,7 +11,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-MODULE = Path("connectors/postgres/tuples.py")
+MODULE = Path("connectors/postgres/tuple_data.py")
 EXTENSION = MODULE.stem + sysconfig.get_config_var("EXT_SUFFIX")
 
 

@@ -19,7 +19,7 @@ from msgspec import Struct
 from cdc.model.errors import Halt
 from cdc.model.shapes import NOT_SENT, Row, Shape
 from cdc.model.source import Change
-from connectors.postgres.tuples import read_tuple
+from connectors.postgres.tuple_data import read_tuple
 from connectors.postgres.values import Encoder
 
 KIND_AT = 25

@@ -43,9 +43,7 @@ def test_installed_package_runs_the_demo(tmp_path, monkeypatch, way):
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package, cwd=tmp_path)
 
-    reading = (
-        "from connectors.postgres import tuples; print(tuples.read_tuple(b'\\0\\1n', 0, [bytes]), tuples.__file__)"
-    )
+    reading = r"import connectors.postgres.tuple_data as t; print(t.read_tuple(b'\0\1n', 0, [bytes]), t.__file__)"
     row, _, file = run(tmp_path / "venv/bin/python", "-c", reading, cwd=tmp_path).partition(") ")
     assert row == "([b'null'], 3"
     has_compiler = shutil.which("cc") and Path(sysconfig.get_path("include"), "Python.h").exists()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cdc.model.shapes import Column, ColumnType, Kind, Shape, TableName
-from connectors.postgres import pgoutput, tuples
+from connectors.postgres import pgoutput, tuple_data
 from connectors.postgres.connection import connect
 from connectors.postgres.facts import Shapes, find_table
 from connectors.postgres.slot import Slot
@@ -126,16 +126,16 @@ def outcome(read, *arguments):
 
 
 def test_compiled_reader_does_what_its_source_does():
-    source = Path(tuples.__file__).with_name("tuples.py")
-    if tuples.__file__ == str(source):
+    source = Path(tuple_data.__file__).with_name("tuple_data.py")
+    if tuple_data.__file__ == str(source):
         pytest.skip("The install had no compiler.")
-    assert Path(tuples.__file__).stat().st_mtime >= source.stat().st_mtime, "Install again, to compile the change."
+    assert Path(tuple_data.__file__).stat().st_mtime >= source.stat().st_mtime, "Install again, to compile the change."
     interpreted, chance = runpy.run_path(source)["read_tuple"], random.Random(1)
     for _ in range(3_000):
         texts = [chance.randbytes(chance.choice([0, 1, 40, 255, 256, 257, 65_536])) for _ in range(chance.randrange(6))]
         cells = [chance.choice([(b"n", b"null"), (b"u", None), (b"t" + len(t).to_bytes(4) + t, t)]) for t in texts]
         whole, encoders = len(cells).to_bytes(2) + b"".join(sent for sent, _ in cells), [bytes] * len(cells)
-        for read in (tuples.read_tuple, interpreted):
+        for read in (tuple_data.read_tuple, interpreted):
             assert read(whole, 0, encoders) == ([cell for _, cell in cells], len(whole))
         damaged = mutate(chance, whole), 0, encoders
-        assert outcome(tuples.read_tuple, *damaged) == outcome(interpreted, *damaged)
+        assert outcome(tuple_data.read_tuple, *damaged) == outcome(interpreted, *damaged)
