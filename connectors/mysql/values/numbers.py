@@ -4,6 +4,8 @@ import struct
 from math import isfinite
 from typing import Final
 
+from msgspec.json import encode
+
 from connectors.mysql.values.types import Unpacker
 
 _SINGLE: Final = struct.Struct("<f")
@@ -21,7 +23,7 @@ def integer_unpacker(size: int, unsigned: bool) -> Unpacker:
         return lambda data, at: (b"%d" % int.from_bytes(data[at : at + size], "little", signed=not unsigned), at + size)
     signed_format = _INTEGER_FORMATS[size]
     unpack = struct.Struct(signed_format.upper() if unsigned else signed_format).unpack_from
-    return lambda data, at: (b"%d" % unpack(data, at)[0], at + size)
+    return lambda data, at: (encode(unpack(data, at)[0]), at + size)
 
 
 def bit_unpacker(bits: int) -> Unpacker:
