@@ -108,7 +108,7 @@ class Run:
 
     def pull(self) -> None:
         workload = Workload.standard(2 * self.scale)
-        self._title(f"pull: {workload.changes.total():,} events through the API, {pulling.PAGE_ROWS:,} to a page")
+        self._title(f"pull: {workload.changes.total():,} events through the API")
         with self._directory() as directory:
             pulling.run(self.source, workload, self.rounds or 3, directory / OURS)
 

@@ -3,9 +3,10 @@
 As a program it does so again and again, and prints how many events it has after each page: URL TABLE.
 """
 
+import itertools
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from bench.sources import Source
 from bench.workload import Workload
 from cdc.client.connection import Connection
 
-PAGE_ROWS = 5_000
+PAGE_SIZES = (5_000, 20_000)
 
 
 class Record(Struct, gc=False):
@@ -30,22 +31,22 @@ class Page(Struct):
     data: list[Record]
 
 
-def by_sql(hub: Connection, table: str) -> Iterator[list[Record]]:
-    sql, last = f"SELECT id, source_payload FROM {table} WHERE id > ? ORDER BY id LIMIT {PAGE_ROWS}", 0
+def by_sql(hub: Connection, table: str, page_rows: int) -> Iterator[list[Record]]:
+    sql, last = f"SELECT id, source_payload FROM {table} WHERE id > ? ORDER BY id LIMIT {page_rows}", 0
     while records := hub.ask(Page, "getRecordsUsingSQL", {"sql": sql, "sqlParams": [last]}).data:
         last = records[-1].id
         yield records
 
 
-def by_cursor(hub: Connection, table: str) -> Iterator[list[Record]]:
+def by_cursor(hub: Connection, table: str, page_rows: int) -> Iterator[list[Record]]:
     """With all of the table's columns."""
     cursor = hub.call("getRecordsByTable", tableName=table, returnCursor=True)
-    while records := hub.ask(Page, "getRecordsFromCursor", cursor | {"fetchRecords": PAGE_ROWS}).data:
+    while records := hub.ask(Page, "getRecordsFromCursor", cursor | {"fetchRecords": page_rows}).data:
         yield records
     hub.call("closeCursor", **cursor)
 
 
-WAYS: dict[str, Callable[[Connection, str], Iterator[list[Record]]]] = {"SQL": by_sql, "a cursor": by_cursor}
+WAYS = {"SQL": by_sql, "a cursor": by_cursor}
 
 
 def run(source: Source, workload: Workload, rounds: int, directory: Path) -> None:
@@ -67,11 +68,11 @@ def run(source: Source, workload: Workload, rounds: int, directory: Path) -> Non
         product.start_hub()
         hub = Connection(product.hub.url, password=product.hub.password)
         for number in range(rounds):
-            for name, pull in WAYS.items():
-                rate, peaks = _time(product, pull(hub, "orders"), events)
+            for (name, pull), page_rows in itertools.product(WAYS.items(), PAGE_SIZES):
+                rate, peaks = _time(product, pull(hub, "orders", page_rows), events)
                 memory = " and ".join(f"{peak / 1e6:.0f}" for peak in peaks)
                 click.echo(
-                    f"  round {number + 1}  by {name:<10}{rate:>9,.0f} events/s (target: 200,000)"
+                    f"  round {number + 1}  by {name:<9}in pages of {page_rows:<8,}{rate:>9,.0f} events/s (target: 200,000)"
                     f"  hub and workers: {memory} MB after a tenth and at the end"
                 )
     database.drop()
@@ -99,7 +100,7 @@ def _size(directory: Path) -> int:
 def _pull_for_ever(url: str, table: str) -> None:
     hub, count = Connection(url), 0
     while True:
-        for records in by_sql(hub, table):
+        for records in by_sql(hub, table, PAGE_SIZES[0]):
             count += len(records)
             print(count, flush=True)
 
