@@ -16,8 +16,9 @@ from cdc.model.errors import Refused
 from cdc.model.messages import Message
 from cdc.store import catalogue
 from cdc.store.database import Store
+from cdc.store.extents import read_extent
 from cdc.store.sqlite import backend as sqlite_backend
-from cdc.store.tables import read_messages
+from cdc.store.tables import current_name, read_messages
 from tests.support import stores
 
 
@@ -157,3 +158,54 @@ def test_log_moves_between_commits_before_it_is_long(tmp_path, monkeypatch):
         return (tmp_path / "hub.db-wal").stat().st_size
 
     assert with_store(tmp_path / "hub.db", work) < 4 << 20
+
+
+@pytest.mark.parametrize("first_read", [current_name, read_extent])
+def test_a_readers_snapshot_begins_with_its_first_statement(tmp_path, first_read):
+    async def work(store):
+        table = await store.write(lambda transaction: transaction.create_table("t"))
+        await store.write(lambda transaction: transaction.append_json(table.id, [b"1"]))
+        with store.reading() as connection:
+            first_read(connection, table.id)
+            await store.write(lambda transaction: transaction.append_json(table.id, [b"2"]))
+            return [each.payload for each in read_messages(connection, table, 0, 10, 1 << 20)]
+
+    assert with_store(tmp_path / "hub.db", work) == [b"1"]
+
+
+@stores.only_on_sqlite("on PostgreSQL, a table's readers keep it from being dropped")
+def test_a_reader_gets_no_rows_of_a_table_that_has_taken_the_name(tmp_path):
+    def replace_table(transaction, table):
+        transaction.drop_table(table.id)
+        transaction.append_json(transaction.create_table("t").id, [b'"of another"'])
+
+    async def work(store):
+        table = await store.write(lambda transaction: transaction.create_table("t"))
+        await store.write(lambda transaction: transaction.append_json(table.id, [b'"own"']))
+        with store.reading() as connection:
+            name = current_name(connection, table.id)
+            await store.write(lambda transaction: replace_table(transaction, table))
+            return connection.exec_driver_sql(f"SELECT source_payload FROM {name}").scalars().all()
+
+    assert with_store(tmp_path / "hub.db", work) == ['"own"']
+
+
+@stores.only_on_sqlite("its statements do not undo themselves")
+def test_insert_that_fails_halfway_leaves_no_row_and_spares_its_group(tmp_path):
+    def clash(transaction, table):
+        insert = "INSERT INTO t (id, arrival, create_ts) VALUES (40, 0, '')"
+        transaction.connection.exec_driver_sql(insert)
+        transaction.append_json(table.id, [b"0"] * 64)
+
+    async def work(store):
+        table = await store.write(lambda transaction: transaction.create_table("t"))
+        outcomes = await asyncio.gather(
+            store.write(lambda transaction: transaction.append_json(table.id, [b"1"])),
+            store.write(lambda transaction: clash(transaction, table)),
+            store.write(lambda transaction: transaction.append([Message(b"2", "-1", table_id=table.id)])),
+            return_exceptions=True,
+        )
+        assert isinstance(outcomes[1], sqlite3.IntegrityError)
+        return [(each.id, each.payload, each.topic) for each in await store.read_messages(table, 0, 100)]
+
+    assert with_store(tmp_path / "hub.db", work) == [(1, b"1", None), (2, b"2", "-1")]

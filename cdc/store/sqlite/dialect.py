@@ -35,6 +35,9 @@ class SqliteDialect(Dialect):
     payload_size = "coalesce(length(CAST(own.source_payload AS BLOB)), 0)"
 
     def run(self, connection: Connection, statement: str, values: tuple[object, ...]) -> Sequence[Any]:
+        # SQLAlchemy would begin only at a statement of its own, and this one would lie outside the reader's snapshot.
+        if not connection.in_transaction():
+            connection.begin()
         return driver_of(connection).execute(statement, values).fetchall()
 
     def size(self, field: UserField) -> str:
