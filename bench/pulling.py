@@ -72,8 +72,8 @@ def run(source: Source, workload: Workload, rounds: int, directory: Path) -> Non
                 rate, peaks = _time(product, pull(hub, "orders", page_rows), events)
                 memory = " and ".join(f"{peak / 1e6:.0f}" for peak in peaks)
                 click.echo(
-                    f"  round {number + 1}  by {name:<9}in pages of {page_rows:<8,}{rate:>9,.0f} events/s (target: 200,000)"
-                    f"  hub and workers: {memory} MB after a tenth and at the end"
+                    f"  round {number + 1}  by {name:<9}in pages of {page_rows:<8,}{rate:>9,.0f} events/s"
+                    f" (target: 200,000)  hub and workers: {memory} MB after a tenth and at the end"
                 )
     database.drop()
 
