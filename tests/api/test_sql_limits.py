@@ -134,3 +134,17 @@ def test_large_result_leaves_no_file_and_is_not_mixed_with_the_next(hub, api):
 def test_any_name_can_be_a_records_key(api, name):
     sql = f"SELECT 1 AS {quote(name)}, 2 AS other"
     assert api("getRecordsUsingSQL", {"dataFormat": "objects"}, sql=sql)["data"] == [{name: 1, "other": 2}]
+
+
+def test_result_whose_file_has_gone_is_an_error(hub, api, monkeypatch):
+    read_frame = pool.jobs.read_frame
+
+    def read_and_tidy(pipe):
+        frame = read_frame(pipe)
+        for file in hub.scratch.iterdir():
+            file.unlink()
+        return frame
+
+    monkeypatch.setattr(pool.jobs, "read_frame", read_and_tidy)
+    code, message = api.error("getRecordsUsingSQL", sql=f"SELECT {zeros(600_000)}")
+    assert (code, message) == (ErrorCode.UNAVAILABLE, "The query cannot be run: No such file or directory.")

@@ -79,9 +79,8 @@ class _Worker:
             jobs.write_frames(self._process.stdin, *greeting, msgspec.msgpack.encode(job))
             rows = jobs.read_frame(self._process.stdout)
             outcome: Outcome = msgspec.msgpack.decode(jobs.read_frame(self._process.stdout), type=Outcome)
-            return outcome, self._file.open("rb") if isinstance(outcome, Done) and self._file.exists() else BytesIO(
-                rows
-            )
+            is_in_file = isinstance(outcome, Done) and not rows and not isinstance(job, Save)
+            return outcome, self._file.open("rb") if is_in_file else BytesIO(rows)
         except (EOFError, BrokenPipeError):
             self._has_hung_up = True
             return Failed("The process that ran the query ended unexpectedly.", ErrorCode.UNAVAILABLE), BytesIO()
