@@ -13,6 +13,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MODULE = Path("connectors/postgres/tuple_data.py")
 EXTENSION = MODULE.stem + sysconfig.get_config_var("EXT_SUFFIX")
+TRIAL = rf"""
+from {".".join(MODULE.with_suffix("").parts)} import read_tuple
+assert read_tuple(b"\0\2t\0\0\0\1an", 0, [bytes, bytes]) == ([b"a", b"null"], 9)
+"""
 
 
 def can_compile() -> bool:
@@ -44,8 +48,20 @@ class CompileHook(BuildHookInterface):
         """Away from its package, as mypyc then makes one file, which works under any."""
         scratch = Path(self._scratch.name)
         shutil.copy(source, scratch)
-        done = subprocess.run([sys.executable, "-m", "mypyc", source.name], cwd=scratch, capture_output=True, text=True)
-        if done.returncode:
-            self.app.display_warning(f"{MODULE} stays Python, as compiling it failed:\n{done.stdout}{done.stderr}")
+        extension = scratch / "trial" / MODULE.with_name(EXTENSION)
+        extension.parent.mkdir(parents=True)
+        try:
+            _python(scratch, "-m", "mypyc", source.name)
+            shutil.copy(scratch / EXTENSION, extension)
+            # It would hide the source even if it could not be loaded, or only beside the build's own packages.
+            _python(scratch / "trial", "-E", "-S", "-c", TRIAL)
+        except (subprocess.CalledProcessError, OSError) as error:
+            cause = getattr(error, "output", error)
+            self.app.display_warning(f"{MODULE} stays Python, as compiling it failed:\n{cause}")
             return None
-        return scratch / EXTENSION
+        return extension
+
+
+def _python(directory: Path, *arguments: str) -> None:
+    command = [sys.executable, *arguments]
+    subprocess.check_output(command, cwd=directory, stderr=subprocess.STDOUT, text=True, errors="replace")

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SLOW_WAYS = ["git", "no compiler", "failing compiler"]
+SLOW_WAYS = ["git", "no compiler", "failing compiler", "useless compiler"]
+USELESS_COMPILER = '#!/bin/sh\nwhile [ $# -gt 1 ]; do [ "$1" = -o ] && echo nonsense > "$2"; shift; done\nexit 0\n'
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -23,9 +24,12 @@ def run(*command, cwd):
 @pytest.mark.parametrize("way", ["wheel", *(pytest.param(way, marks=pytest.mark.slow) for way in SLOW_WAYS)])
 def test_installed_package_runs_the_demo(tmp_path, monkeypatch, way):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    compiler = {"no compiler": "no-such-compiler", "failing compiler": "false"}.get(way)
+    useless = tmp_path / "useless"
+    useless.write_text(USELESS_COMPILER)
+    useless.chmod(0o700)
+    compiler = {"no compiler": "no-such-compiler", "failing compiler": "false", "useless compiler": useless}.get(way)
     if compiler:
-        monkeypatch.setenv("CC", compiler)
+        monkeypatch.setenv("CC", str(compiler))
     project = tmp_path / "project"
     for package in ("cdc", "connectors"):
         shutil.copytree(ROOT / package, project / package, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
