@@ -138,7 +138,8 @@ class Run:
                     results.append(result := measure(seconds))
                     click.echo(
                         f"  round {number + 1}  p50 {result.p50_ms:.1f} ms  p99 {result.p99_ms:.1f} ms"
-                        f"  max {result.max_ms:.1f} ms  at {result.rate:,.0f} changes/s{result.disturbance}"
+                        f"  max {result.max_ms:.1f} ms  at {result.rate:,.0f} changes/s"
+                        f"  {result.idle_percent:.0f}% idle{result.disturbance}"
                     )
             p50, p99 = median(result.p50_ms for result in results), median(result.p99_ms for result in results)
             click.echo(f"  median   p50 {p50:.1f} ms  p99 {p99:.1f} ms (target: under 25)")

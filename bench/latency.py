@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from bench.processes import BenchError, Process
 from bench.product import Product
@@ -57,6 +58,8 @@ class Latency:
     p50_ms: float
     p99_ms: float
     max_ms: float
+    idle_percent: float
+    """Of the cores. Where little is left, the figures are more the machine's than the product's."""
     disturbance: str
 
 
@@ -102,7 +105,9 @@ def _measure(
     [(last_probe,)] = database.execute("SELECT max(id) FROM orders")
     os.sync()  # Otherwise the syncs would wait for what the set-up wrote.
     describe_disturbance = disturb()
+    psutil.cpu_times_percent()
     _write(database, load, transactions, product.directory)
+    idle = psutil.cpu_times_percent().idle
     disturbance = describe_disturbance()
     product.wait_for(lambda: len(_arrivals(subscriber, last_probe)) >= changes, f"all {changes} messages")
     product.end(subscriber)
@@ -113,7 +118,8 @@ def _measure(
     written = [arrival.written for arrival in arrivals]
     delays = [(arrival.received - arrival.written) * 1000 for arrival in arrivals]
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
-    return Latency(changes / (max(written) - min(written)), percentiles[49], percentiles[98], max(delays), disturbance)
+    rate = changes / (max(written) - min(written))
+    return Latency(rate, percentiles[49], percentiles[98], max(delays), idle, disturbance)
 
 
 @contextmanager

@@ -23,6 +23,9 @@ BATCH_BYTES_EACH = 12 << 10
 SHORTEST_GROUPING = 0.003
 LONGEST_GROUPING = 0.05
 GROUPING_PER_EVENT = 0.00003
+SAVING_SHARE = 0.25
+SLOW_GROUPING = 0.01
+"""Where cores or disk are so busy that saving would take more than that share of the time, it waits up to this long."""
 BACKLOG_ITEMS = 400
 """A read that gives so many has probably left more behind."""
 BACKLOG_GROUPING = 0.25
@@ -41,6 +44,7 @@ class Session:
         self._saved_at = 0.0
         self._idle_at = 0.0
         self._grouping = 0.0
+        self._usual_save_seconds = 0.0
         self._unsaved_since: float | None = None
 
     def step(self) -> bool:
@@ -62,8 +66,8 @@ class Session:
             is_full = sum(stream.unsaved_bytes for stream in unsaved) >= BATCH_BYTES + BATCH_BYTES_EACH * len(unsaved)
             if is_full or now >= self._save_time() + patience:
                 events = sum(len(stream.events) for stream in unsaved)
-                self._grouping = min(LONGEST_GROUPING, SHORTEST_GROUPING + GROUPING_PER_EVENT * events)
                 self.save()
+                self._regroup(events, self._saved_at - now)
                 self._board.source_lag_seconds = self._lag()
                 self._idle_at = now + IDLE_SECONDS
                 return True
@@ -162,6 +166,11 @@ class Session:
         highest = max((order.head.highest_point for order in orders.streams), default=0) if orders else 0
         if highest and highest >= progress.base + progress.point:
             progress.base = highest + 1 - progress.point
+
+    def _regroup(self, events: int, save_seconds: float) -> None:
+        self._usual_save_seconds += (min(save_seconds, SLOW_GROUPING) - self._usual_save_seconds) / 8
+        least = min(SLOW_GROUPING, self._usual_save_seconds * (1 / SAVING_SHARE - 1))
+        self._grouping = min(LONGEST_GROUPING, max(SHORTEST_GROUPING, least) + GROUPING_PER_EVENT * events)
 
     def _save_time(self) -> float:
         assert self._unsaved_since
