@@ -92,6 +92,7 @@ async def serve_http(
             sweeping.cancel()
             expiring.cancel()
             server.should_exit = True
+            queries.stop_soon()
             grace.begin()
             farewells = asyncio.gather(*(each.stop() for each in app.state.sockets))
             await asyncio.wait([serving], timeout=2 * GRACE_SECONDS)

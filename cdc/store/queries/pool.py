@@ -112,6 +112,7 @@ class QueryPool:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir(mode=0o700)
         self._idle: list[_Worker] = []
+        self._is_stopping = False
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._large = asyncio.Lock()
         # Twice as many, so that a thread is free to end each worker that another is waiting for.
@@ -141,6 +142,10 @@ class QueryPool:
     def retire_idle(self) -> None:
         while self._idle and time.monotonic() - self._idle[0].idle_since > _IDLE_SECONDS:
             self._threads.submit(self._idle.pop(0).end)
+
+    def stop_soon(self) -> None:
+        """From now on a cancelled job leaves it to `close` to see its worker end, which takes long on busy cores."""
+        self._is_stopping = True
 
     def close(self) -> None:
         """No job is running any more."""
@@ -176,6 +181,8 @@ class QueryPool:
             if reusable and len(self._idle) < _MAX_IDLE:
                 worker.idle_since = time.monotonic()
                 self._idle.append(worker)
+            elif self._is_stopping:
+                self._threads.submit(worker.end)
             else:
                 await asyncio.shield(loop.run_in_executor(self._threads, worker.end))
 

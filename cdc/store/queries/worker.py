@@ -33,7 +33,7 @@ _NO_ROOM = (
 
 
 def main(store: str, heap_bytes: int, file: Path) -> None:
-    os.nice(10)
+    os.nice(5)
     _lower_limit(resource.RLIMIT_FSIZE, MAX_SCRATCH_BYTES)
     if sys.platform == "linux":
         with suppress(OSError):  # It then never interrupts another process on waking.
