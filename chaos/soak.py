@@ -24,7 +24,9 @@ def soak(rig: Rig, campaign: Campaign, minutes: float) -> None:
         for name, process in (lasting | {"flow worker": rig.hub.child(CHILDREN["flow worker"])}).items():
             if process is None or not process.is_running():
                 raise Violation(f"ended: the {name}")
-            measured = process.memory_info().rss / (1 << 20), process.num_fds(), process.num_threads()
+            memory = process.memory_info()
+            # Without the pages of files, which the system takes back as it likes, and which could so hide growth.
+            measured = (memory.rss - memory.shared) / (1 << 20), process.num_fds(), process.num_threads()
             rig.evidence.note("sample", name, *measured)
             for unit, value in zip(ALLOWED_GROWTH, measured, strict=True):
                 samples[name, unit].append(value)
