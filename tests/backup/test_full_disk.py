@@ -165,6 +165,30 @@ def test_store_that_has_shrunk_can_delete_when_the_disk_fills_again(on_small_dis
     on_small_disk(lambda disk, _: asyncio.run(fill_and_drop(disk)))
 
 
+def test_deletion_just_after_the_one_that_made_room_gives_its_room_back_too(on_small_disk):
+    async def fill_and_drop(disk):
+        store = Store(disk.path / "hub.db")
+        try:
+            tables = await store.write(lambda each: [each.create_table(name) for name in ("first", "second")])
+            for table in tables:
+                await store.write(lambda each, own=table: each.append_json(own.id, [b"1" * 1000] * 6000))
+            await store.empty_log()
+            disk.fill()
+            await store._writer.on_thread(store._backend.tend)
+            assert store.disk_full
+            for table in tables:
+                await store.write(lambda each, own=table: each.drop_table(own.id))
+                while await store._writer.on_thread(store._backend.tend):
+                    pass
+                await store._writer.on_thread(store._backend.tend)
+                assert not store.disk_full
+            assert store.path.stat().st_size < 3 * MIB
+        finally:
+            await store.close()
+
+    on_small_disk(lambda disk, _: asyncio.run(fill_and_drop(disk)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["records", "retention", "topic", "stream"])
 def test_each_way_of_deleting_gives_room_back_while_something_else_takes_all_it_can(on_small_disk, lite, way):

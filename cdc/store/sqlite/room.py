@@ -27,6 +27,8 @@ _SURVEY_SECONDS = 0.05
 _TIGHT_BYTES = 128 << 20
 """With less to spare, every transaction looks at the disk."""
 _SHRINK_PAGES = 512
+_SHRINK_SECONDS = 10
+"""After a shortage. Retention deletes in stretches, and the first few may already have ended it."""
 _CHECKPOINT_PAGES = 1000
 _ANY_PAGE_COUNT = (1 << 32) - 2
 _INCREMENTAL = 2
@@ -78,6 +80,7 @@ class Room:
         self._most = min(MAX_RESERVE_BYTES, shutil.disk_usage(path.parent).total // 4)
         self._is_lent = False
         self._is_shrinking = False
+        self._shrink_until = 0.0
         self._survey_at = 0.0
         self.shortage = ""
         """Why no rows are taken, with the remedy."""
@@ -117,7 +120,7 @@ class Room:
 
     def _shrink(self) -> bool:
         if not self._pragma("freelist_count") or self._pragma("auto_vacuum") != _INCREMENTAL:
-            self._is_shrinking = bool(self.shortage)
+            self._is_shrinking = bool(self.shortage) or time.monotonic() < self._shrink_until
             return False
         with self.lending(whole=not self._log_fits()), suppress(sqlite3.OperationalError):
             if not self._log_fits():
@@ -168,6 +171,7 @@ class Room:
             self._is_shrinking = True
             log.error("the disk is full, so the hub takes no new rows", store=str(self._path))
         else:
+            self._shrink_until = time.monotonic() + _SHRINK_SECONDS
             log.info("the disk has room again", store=str(self._path))
 
     def _available(self) -> int:
